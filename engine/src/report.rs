@@ -1,0 +1,83 @@
+//! What the engine reports about datasets, scrubs and damage.
+
+use std::collections::BTreeMap;
+
+use cenote_pool::{PoolStatus, Txg};
+use serde::{Deserialize, Serialize};
+
+use crate::types::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PropertySource {
+    Default,
+    Local,
+    Inherited { from: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Property {
+    pub value: String,
+    pub source: PropertySource,
+}
+
+/// Sizes are of stored sectors, without parity or mirror copies, as of the last commit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DatasetInfo {
+    /// `pool/path`, or `pool/path@snapshot`.
+    pub name: String,
+    pub guid: u64,
+    pub created: Timestamp,
+    pub created_txg: Txg,
+    /// What destroying it would free: for a filesystem, with its snapshots and descendants.
+    pub used_bytes: u64,
+    pub used_by_snapshots_bytes: u64,
+    pub referenced_bytes: u64,
+    /// What it references, before compression.
+    pub logical_referenced_bytes: u64,
+    pub available_bytes: u64,
+    /// Every settable property that applies, with inheritance resolved.
+    pub properties: BTreeMap<String, Property>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScrubStatus {
+    /// It covers only what a returning device missed.
+    pub resilver: bool,
+    pub started: Timestamp,
+    pub finished: Option<Timestamp>,
+    pub total_bytes: u64,
+    pub scanned_bytes: u64,
+    pub repaired_bytes: u64,
+    /// Records that could not be repaired.
+    pub errors: u64,
+}
+
+/// Something that could not be read or repaired.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Damage {
+    /// A dataset's or snapshot's full name, or the pool's for its own metadata.
+    pub dataset: String,
+    /// The file, from the dataset's root and starting with `/`; `None` for metadata.
+    pub path: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub pool: PoolStatus,
+    /// The running scrub, or else the last one.
+    pub scrub: Option<ScrubStatus>,
+    /// Space of destroyed datasets and snapshots that is still to be returned.
+    pub freeing_bytes: u64,
+    pub damaged_objects: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CheckReport {
+    /// Empty when the pool is sound and no space is leaked.
+    pub problems: Vec<String>,
+    /// Sectors that are bad or absent on some device, but that redundancy still covers.
+    pub repairable_sectors: u64,
+    pub datasets: u64,
+    pub files: u64,
+    pub checked_bytes: u64,
+}

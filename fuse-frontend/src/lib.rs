@@ -1,0 +1,1 @@
+//! Serves a dataset as a FUSE mount.

@@ -1,0 +1,1 @@
+//! The simulator, the model and the rigs that the suites share.
