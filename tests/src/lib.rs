@@ -1,1 +1,3 @@
 //! The simulator, the model and the rigs that the suites share.
+
+pub mod rig;
