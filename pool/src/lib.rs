@@ -5,6 +5,7 @@ mod error;
 pub mod io;
 mod layout;
 mod options;
+pub mod parity;
 mod status;
 mod units;
 
