@@ -1,10 +1,12 @@
 //! The seam between a pool and its devices: io_uring, `pread`, or a simulator.
 
 mod batch;
+mod devices;
 
 use std::io::{self, IoSlice, IoSliceMut};
 
 pub(crate) use batch::Batch;
+pub use devices::{Access, Devices, OpenError, OpenProblem, create_image};
 
 use crate::units::DeviceOffset;
 

@@ -1,0 +1,127 @@
+//! Requests through io_uring, with one ring for each thread.
+//!
+//! The kernel uses a request's buffers from when it takes the entry until it posts the
+//! completion. So nothing here returns or unwinds while an entry is with the kernel, and between
+//! calls a thread's ring is empty.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{IoUring, opcode, squeue};
+use smallvec::SmallVec;
+
+use super::device::Device;
+use crate::io::{Operation, Request};
+
+/// The most requests a thread has in flight. The completion queue is twice as long, so it never
+/// overflows.
+pub(super) const DEPTH: usize = 128;
+/// How long to wait before asking a kernel that is short of memory again.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(1);
+
+thread_local! {
+    /// `None` in a thread that was refused a ring, or whose ring failed.
+    static RING: Cell<Option<Box<IoUring>>> = Cell::new(create().map(Box::new).ok());
+}
+
+pub(super) fn create() -> io::Result<IoUring> {
+    // From Linux 6.1 completions can wait for this thread to ask, instead of interrupting it.
+    let deferred =
+        IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(DEPTH as u32);
+    let ring = deferred.or_else(|_| IoUring::new(DEPTH as u32))?;
+    // A seccomp filter may allow making a ring and refuse entering it.
+    ring.submit()?;
+    Ok(ring)
+}
+
+/// Takes this thread's ring, if it has one. It is lost unless it is put back.
+fn take() -> Option<Box<IoUring>> {
+    RING.try_with(Cell::take).ok().flatten()
+}
+
+pub(super) fn is_available() -> bool {
+    take().map(|ring| RING.set(Some(ring))).is_some()
+}
+
+/// Returns the results of the first so many requests: all of them, unless this thread has no
+/// working ring. The others have not been attempted.
+pub(super) fn submit(devices: &[Device], requests: &mut [Request<'_>]) -> Vec<io::Result<usize>> {
+    let Some(mut ring) = take() else { return Vec::new() };
+    let results = drive(&mut ring, devices, requests, IoUring::submit_and_wait);
+    if results.len() == requests.len() {
+        RING.set(Some(ring));
+    }
+    results
+}
+
+/// `enter` submits what is queued and waits for a number of completions. If fewer results than
+/// requests come back, the ring still holds stale entries and must never be entered again.
+pub(super) fn drive(
+    ring: &mut IoUring,
+    devices: &[Device],
+    requests: &mut [Request<'_>],
+    mut enter: impl FnMut(&IoUring, usize) -> io::Result<usize>,
+) -> Vec<io::Result<usize>> {
+    // Everything that can panic happens before the first entry is queued.
+    let entries: SmallVec<[squeue::Entry; 8]> = (requests.iter_mut().zip(0..))
+        .map(|(request, index)| entry(devices, request).user_data(index))
+        .collect();
+    let mut results: Vec<io::Result<usize>> = entries.iter().map(|_| Ok(0)).collect();
+    let (mut queued, mut completed) = (0, 0);
+    while completed < entries.len() {
+        let limit = entries.len().min(completed + DEPTH);
+        // SAFETY: the files and buffers are borrowed for this whole call, which ends only when
+        // every entry the kernel took has completed.
+        if unsafe { ring.submission().push_multiple(&entries[queued..limit]) }.is_ok() {
+            queued = limit;
+        }
+        // A long batch is topped up when half of the ring has drained, to keep the devices busy.
+        let outcome =
+            enter(ring, if queued < entries.len() { DEPTH / 2 } else { queued - completed });
+        for completion in ring.completion() {
+            let result = completion.result();
+            results[completion.user_data() as usize] =
+                usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
+            completed += 1;
+        }
+        let Err(error) = outcome else { continue };
+        // The kernel takes entries in order, so those it has taken are a prefix of the batch.
+        let taken = queued - ring.submission().len();
+        match error.kind() {
+            ErrorKind::Interrupted => {}
+            _ if completed == taken => {
+                results.truncate(taken);
+                break;
+            }
+            ErrorKind::WouldBlock | ErrorKind::ResourceBusy | ErrorKind::OutOfMemory => {
+                std::thread::sleep(SHORTAGE_PAUSE);
+            }
+            _ => {
+                // Returning would free memory that a device may still write to. A crash is safe.
+                tracing::error!("cannot wait for device transfers in flight: {error}");
+                std::process::abort();
+            }
+        }
+    }
+    results
+}
+
+fn entry(devices: &[Device], request: &mut Request<'_>) -> squeue::Entry {
+    let file = Fd(devices[request.device.0].file.as_raw_fd());
+    // The standard library guarantees that its I/O slices are laid out as `iovec`.
+    match &mut request.operation {
+        Operation::Read(at, buffers) => {
+            let (vectors, count) = (buffers.as_mut_ptr().cast_const(), buffers.len() as u32);
+            opcode::Readv::new(file, vectors.cast(), count).offset(at.0).build()
+        }
+        Operation::Write(at, buffers) => {
+            let (vectors, count) = (buffers.as_ptr(), buffers.len() as u32);
+            opcode::Writev::new(file, vectors.cast(), count).offset(at.0).build()
+        }
+        Operation::Flush => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
+    }
+}
