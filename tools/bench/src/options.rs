@@ -1,0 +1,137 @@
+//! The command line.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum, value_parser};
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+/// The largest single read or write, and so the largest of the small files.
+pub const MAX_TRANSFER_KIB: u64 = 16 * 1024;
+
+/// In the order of the table.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Workload {
+    List,
+    Epoch,
+    EpochSingle,
+    EpochCached,
+    EpochLarge,
+    Create,
+    Delete,
+    Write,
+    Read,
+    Fsync,
+    Snapshot,
+    Scrub,
+    Scale,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum SideName {
+    Btrfs,
+    Cenote,
+}
+
+impl fmt::Display for SideName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Btrfs => "btrfs",
+            Self::Cenote => "Cenote",
+        })
+    }
+}
+
+/// Measures a Cenote mirror beside btrfs RAID1 on the same disk, and prints a Markdown table.
+#[derive(Parser)]
+#[command(after_help = "Example: scripts/bench --only list,epoch --files 20000 --rounds 5")]
+pub struct Options {
+    /// Workloads to run, separated by commas [default: all but scale]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Workload>,
+    /// Run one side only
+    #[arg(long)]
+    pub side: Option<SideName>,
+    /// How often each side runs each workload
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..))]
+    pub rounds: u64,
+    /// A folder on the disk to measure; the images go in a temporary folder inside it
+    #[arg(long, default_value = "/var/tmp")]
+    pub dir: PathBuf,
+    /// The cenote binary [default: the one beside this program]
+    #[arg(long)]
+    pub cenote: Option<PathBuf>,
+    /// A pool property to give at create and import, such as cachesize=1G; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub pool_property: Vec<String>,
+
+    /// Small files for create, list, epoch and snapshot
+    #[arg(long, default_value_t = 100_000, value_parser = count())]
+    pub files: u64,
+    /// Small files for epoch-single, epoch-cached and delete
+    #[arg(long, default_value_t = 20_000, value_parser = count())]
+    pub few_files: u64,
+    /// The size of a small file
+    #[arg(long, default_value_t = 8, value_parser = transfer_kib())]
+    pub file_kib: u64,
+    /// Files for epoch-large
+    #[arg(long, default_value_t = 10_000, value_parser = count())]
+    pub large_files: u64,
+    /// The size of a file for epoch-large
+    #[arg(long, default_value_t = 110, value_parser = transfer_kib())]
+    pub large_file_kib: u64,
+    /// Files in each directory
+    #[arg(long, default_value_t = 1000, value_parser = count())]
+    pub files_per_directory: u64,
+    /// Threads that read files
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u64).range(1..=1024))]
+    pub readers: u64,
+    /// Threads that create files
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u64).range(1..=1024))]
+    pub writers: u64,
+    /// Start first epochs straight after mounting, without listing the files as a loader does
+    #[arg(long)]
+    pub unlisted: bool,
+
+    /// The size of the file for write, read and scrub
+    #[arg(long, default_value_t = 2048, value_parser = count())]
+    pub checkpoint_mib: u64,
+    /// The size of each read and write of that file
+    #[arg(long, default_value_t = 1024, value_parser = transfer_kib())]
+    pub transfer_kib: u64,
+    /// Writes for fsync
+    #[arg(long, default_value_t = 2000, value_parser = count())]
+    pub syncs: u64,
+    /// Files for scale
+    #[arg(long, default_value_t = 1_000_000, value_parser = count())]
+    pub scale_files: u64,
+    /// The size of a file for scale
+    #[arg(long, default_value_t = 4, value_parser = transfer_kib())]
+    pub scale_file_kib: u64,
+
+    /// The limit of the memory cgroup, which also holds the daemon; 0 for no cgroup
+    #[arg(long, default_value_t = 512, value_parser = value_parser!(u64).range(..=1 << 30))]
+    pub memory_mib: u64,
+    /// Workloads with at least this much data run in the cgroup (scale never does)
+    #[arg(long, default_value_t = 1024)]
+    confine_from_mib: u64,
+}
+
+fn count() -> clap::builder::RangedU64ValueParser {
+    value_parser!(u64).range(1..=1 << 30)
+}
+
+fn transfer_kib() -> clap::builder::RangedU64ValueParser {
+    value_parser!(u64).range(1..=MAX_TRANSFER_KIB)
+}
+
+impl Options {
+    pub fn wants(&self, workload: Workload) -> bool {
+        self.only.contains(&workload) || self.only.is_empty() && workload != Workload::Scale
+    }
+
+    pub fn confines(&self, data_bytes: u64) -> bool {
+        self.memory_mib > 0 && data_bytes / MIB >= self.confine_from_mib
+    }
+}

@@ -1,0 +1,111 @@
+//! Turns the figures of every round into a Markdown table.
+
+use std::collections::BTreeMap;
+
+use crate::options::{Options, SideName, Workload};
+
+/// For each workload and side, one figure a round.
+#[derive(Default)]
+pub struct Report(BTreeMap<Workload, [Vec<f64>; 2]>);
+
+impl Report {
+    pub fn record(&mut self, workload: Workload, side: SideName, figure: f64) {
+        self.0.entry(workload).or_default()[side as usize].push(figure);
+    }
+
+    pub fn table(&self, options: &Options) -> String {
+        let mut table = String::from("| Workload | btrfs | Cenote | Ratio | Range of ratio |\n");
+        table += "|---|--:|--:|--:|--:|\n";
+        for (&workload, sides) in &self.0 {
+            let [btrfs, cenote] = sides;
+            // Neighbours in time share the machine's mood, so ratios are taken round by round.
+            let is_duration = workload == Workload::Snapshot;
+            let (above, below) = if is_duration { (btrfs, cenote) } else { (cenote, btrfs) };
+            let mut ratios: Vec<f64> = above.iter().zip(below).map(|(a, b)| a / b).collect();
+            ratios.sort_by(f64::total_cmp);
+            let ratio = match (median(&ratios), ratios.first(), ratios.last()) {
+                (Some(middle), Some(low), Some(high)) => {
+                    format!("{middle:.2} | {low:.2}-{high:.2}")
+                }
+                _ => "- | -".into(),
+            };
+            let [btrfs, cenote] =
+                [btrfs, cenote].map(|side| median(side).map_or("-".into(), figure));
+            table += &format!("| {} | {btrfs} | {cenote} | {ratio} |\n", label(workload, options));
+        }
+        table + &format!("\nMedians; rounds: {}. A ratio above 1 favours Cenote.\n", options.rounds)
+    }
+}
+
+pub fn median(figures: &[f64]) -> Option<f64> {
+    let mut sorted = figures.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let upper = sorted.get(sorted.len() / 2)?;
+    Some(upper.midpoint(sorted[(sorted.len() - 1) / 2]))
+}
+
+/// About three significant digits.
+pub fn figure(value: f64) -> String {
+    match value {
+        10_000.0.. => format!("{:.1}K", value / 1000.0),
+        100.0.. => format!("{value:.0}"),
+        10.0.. => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}
+
+pub fn label(workload: Workload, options: &Options) -> String {
+    let Options { files, few_files, file_kib, readers, writers, checkpoint_mib, .. } = options;
+    let first = if options.unlisted { "First epoch, unlisted" } else { "First epoch" };
+    let epoch = |kind: &str, count: &u64, kib: &u64, readers: &u64| {
+        let plural = if *readers == 1 { "" } else { "s" };
+        format!("{kind}, {count} files of {kib} KiB, {readers} reader{plural} (files/s)")
+    };
+    match workload {
+        Workload::List => format!("List and stat {files} files, cold (entries/s)"),
+        Workload::Epoch => epoch(first, files, file_kib, readers),
+        Workload::EpochSingle => epoch(first, few_files, file_kib, &1),
+        Workload::EpochCached => epoch("Later epochs", few_files, file_kib, readers),
+        Workload::EpochLarge => {
+            epoch(first, &options.large_files, &options.large_file_kib, readers)
+        }
+        Workload::Create => {
+            format!(
+                "Create {files} files of {file_kib} KiB and sync, {writers} at a time (files/s)"
+            )
+        }
+        Workload::Delete => format!("Delete a tree of {few_files} files and sync (files/s)"),
+        Workload::Write => format!("Write {checkpoint_mib} MiB and fsync (MiB/s)"),
+        Workload::Read => format!("Read {checkpoint_mib} MiB, cold (MiB/s)"),
+        Workload::Fsync => "4 KiB append + fdatasync (per s)".into(),
+        Workload::Snapshot => format!("Snapshot command, {files} files (ms)"),
+        Workload::Scrub => format!("Scrub both copies of {checkpoint_mib} MiB (GiB/s)"),
+        Workload::Scale => {
+            format!("Cenote with {} files of {} KiB", options.scale_files, options.scale_file_kib)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn ratios_are_paired_by_round_and_favour_the_faster_side() {
+        let mut report = Report::default();
+        for (btrfs, cenote) in [(1.0, 4.0), (2.0, 1.0), (3.0, 9.0)] {
+            for workload in [Workload::List, Workload::Snapshot] {
+                report.record(workload, SideName::Btrfs, btrfs);
+                report.record(workload, SideName::Cenote, cenote);
+            }
+            report.record(Workload::Read, SideName::Cenote, cenote);
+        }
+        let table = report.table(&Options::parse_from(["bench"]));
+        assert!(table.contains("(entries/s) | 2.00 | 4.00 | 3.00 | 0.50-4.00 |"), "{table}");
+        assert!(table.contains("(ms) | 2.00 | 4.00 | 0.33 | 0.25-2.00 |"), "{table}");
+        assert!(table.contains("(MiB/s) | - | 4.00 | - | - |"), "{table}");
+        assert_eq!(median(&[4.0, 1.0, 2.0, 9.0]), Some(3.0));
+    }
+}

@@ -1,0 +1,184 @@
+//! Groups the workloads that share their files into scenarios, each run on a new filesystem.
+
+use std::fs::{self, File};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use crate::content::Content;
+use crate::files::{Stream, Tree};
+use crate::options::Workload::{self, *};
+use crate::options::{KIB, MIB, Options};
+use crate::report::median;
+use crate::side::Side;
+
+const BLOCK_BYTES: u64 = 4 * KIB;
+/// One cached epoch is over too soon to time well.
+const CACHED_EPOCHS: u64 = 5;
+const SNAPSHOTS: u64 = 11;
+
+pub struct Scenario {
+    /// How much it stores, which decides the size of the images and the use of the cgroup.
+    pub data_bytes: u64,
+    pub steps: Steps,
+}
+
+type Steps = fn(&mut Run<'_>) -> Result<()>;
+
+/// The scenarios that the chosen workloads need.
+pub fn plan(options: &Options) -> Vec<Scenario> {
+    let small = |files| stored_bytes(files, options.file_kib);
+    let all: [(&[Workload], u64, Steps); 5] = [
+        (&[Create, List, Epoch, Snapshot], small(options.files), many_files),
+        (&[EpochSingle, EpochCached, Delete], small(options.few_files), few_files),
+        (&[EpochLarge], stored_bytes(options.large_files, options.large_file_kib), large_files),
+        (&[Write, Read, Scrub], options.checkpoint_mib * MIB, checkpoint),
+        (&[Fsync], options.syncs * BLOCK_BYTES, log),
+    ];
+    all.into_iter()
+        .filter(|(workloads, ..)| workloads.iter().any(|&workload| options.wants(workload)))
+        .map(|(_, data_bytes, steps)| Scenario { data_bytes, steps })
+        .collect()
+}
+
+pub fn stored_bytes(files: u64, file_kib: u64) -> u64 {
+    files * (file_kib * KIB).next_multiple_of(BLOCK_BYTES)
+}
+
+pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let started = Instant::now();
+    work().map(|()| started.elapsed().as_secs_f64())
+}
+
+pub fn tree<'a>(
+    side: &dyn Side,
+    options: &Options,
+    content: &'a Content,
+    files: u64,
+    file_kib: u64,
+) -> Tree<'a> {
+    let (root, file_bytes) = (side.root().join("tree"), (file_kib * KIB) as usize);
+    Tree { root, files, file_bytes, files_per_directory: options.files_per_directory, content }
+}
+
+/// The median time of the command. A small change before each gives it something to commit.
+pub fn snapshot_milliseconds(side: &dyn Side, prefix: &str) -> Result<f64> {
+    let times = (0..SNAPSHOTS).map(|number| {
+        let name = format!("{prefix}{number}");
+        fs::write(side.root().join("latest"), &name)?;
+        Ok(1000.0 * seconds(|| side.snapshot(&name))?)
+    });
+    median(&times.collect::<Result<Vec<_>>>()?).context("no snapshot was taken")
+}
+
+/// One side's turn at a scenario.
+pub struct Run<'a> {
+    pub side: &'a mut dyn Side,
+    pub options: &'a Options,
+    pub content: &'a Content,
+    pub record: &'a mut dyn FnMut(Workload, f64),
+}
+
+impl<'a> Run<'a> {
+    /// Always does the work, which later steps may need, and records its rate if that is wanted.
+    fn time(
+        &mut self,
+        workload: Workload,
+        amount: f64,
+        work: impl FnOnce(&dyn Side) -> Result<()>,
+    ) -> Result<()> {
+        let elapsed = seconds(|| work(self.side))?;
+        if self.options.wants(workload) {
+            (self.record)(workload, amount / elapsed);
+        }
+        Ok(())
+    }
+
+    fn tree(&self, files: u64, file_kib: u64) -> Tree<'a> {
+        tree(self.side, self.options, self.content, files, file_kib)
+    }
+
+    fn stream(&self, size_bytes: u64, transfer_bytes: u64) -> Stream<'a> {
+        let (path, content) = (self.side.root().join("stream"), self.content);
+        Stream { path, size_bytes, transfer_bytes: transfer_bytes as usize, content }
+    }
+
+    fn first_epoch(&mut self, workload: Workload, tree: &Tree<'_>, readers: u64) -> Result<()> {
+        if !self.options.wants(workload) {
+            return Ok(());
+        }
+        self.side.make_cold()?;
+        if !self.options.unlisted {
+            tree.list_and_stat()?;
+        }
+        let order = tree.shuffled(0);
+        self.time(workload, tree.files as f64, |_| tree.read(&order, readers))
+    }
+}
+
+fn many_files(run: &mut Run<'_>) -> Result<()> {
+    let options = run.options;
+    let tree = run.tree(options.files, options.file_kib);
+    run.time(Create, tree.files as f64, |side| {
+        tree.create(options.writers)?;
+        side.sync()
+    })?;
+    if options.wants(List) {
+        run.side.make_cold()?;
+        run.time(List, tree.files as f64, |_| tree.list_and_stat())?;
+    }
+    run.first_epoch(Epoch, &tree, options.readers)?;
+    if options.wants(Snapshot) {
+        (run.record)(Snapshot, snapshot_milliseconds(run.side, "snapshot")?);
+    }
+    Ok(())
+}
+
+fn few_files(run: &mut Run<'_>) -> Result<()> {
+    let options = run.options;
+    let tree = run.tree(options.few_files, options.file_kib);
+    tree.create(options.writers)?;
+    run.side.sync()?;
+    run.first_epoch(EpochSingle, &tree, 1)?;
+    if options.wants(EpochCached) {
+        tree.read(&tree.shuffled(0), options.readers)?;
+        let order: Vec<u64> = (1..=CACHED_EPOCHS).flat_map(|seed| tree.shuffled(seed)).collect();
+        run.time(EpochCached, order.len() as f64, |_| tree.read(&order, options.readers))?;
+    }
+    if options.wants(Delete) {
+        run.side.make_cold()?;
+        run.time(Delete, tree.files as f64, |side| {
+            fs::remove_dir_all(&tree.root)?;
+            side.sync()
+        })?;
+    }
+    Ok(())
+}
+
+fn large_files(run: &mut Run<'_>) -> Result<()> {
+    let tree = run.tree(run.options.large_files, run.options.large_file_kib);
+    tree.create(run.options.writers)?;
+    run.first_epoch(EpochLarge, &tree, run.options.readers)
+}
+
+fn checkpoint(run: &mut Run<'_>) -> Result<()> {
+    let options = run.options;
+    let stream = run.stream(options.checkpoint_mib * MIB, options.transfer_kib * KIB);
+    let mebibytes = options.checkpoint_mib as f64;
+    run.time(Write, mebibytes, |_| stream.write(|_| Ok(())))?;
+    if options.wants(Read) {
+        run.side.make_cold()?;
+        run.time(Read, mebibytes, |_| stream.read())?;
+    }
+    if options.wants(Scrub) {
+        run.side.make_cold()?;
+        run.time(Scrub, 2.0 * mebibytes / 1024.0, |side| side.scrub())?;
+    }
+    Ok(())
+}
+
+fn log(run: &mut Run<'_>) -> Result<()> {
+    let stream = run.stream(run.options.syncs * BLOCK_BYTES, BLOCK_BYTES);
+    run.time(Fsync, run.options.syncs as f64, |_| stream.write(File::sync_data))?;
+    stream.read()
+}

@@ -1,0 +1,40 @@
+//! The filesystems being compared, each driven through its own commands.
+
+mod btrfs;
+mod cenote;
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+pub use btrfs::Btrfs;
+pub use cenote::Cenote;
+
+use crate::files::require_mount;
+use crate::process::check_interrupt;
+
+/// The dataset or subvolume that holds the files.
+const DATASET: &str = "data";
+
+/// A mounted two-way mirror. Dropping it releases everything it holds.
+pub trait Side {
+    /// Where the dataset's files are.
+    fn root(&self) -> PathBuf;
+    fn mount(&mut self) -> Result<()>;
+    fn unmount(&mut self) -> Result<()>;
+    fn snapshot(&self, name: &str) -> Result<()>;
+    fn scrub(&self) -> Result<()>;
+
+    fn sync(&self) -> Result<()> {
+        Ok(rustix::fs::syncfs(File::open(self.root())?)?)
+    }
+
+    /// Empties every cache of this filesystem, and no other's.
+    fn make_cold(&mut self) -> Result<()> {
+        self.unmount()?;
+        check_interrupt()?;
+        self.mount()?;
+        require_mount(&self.root())
+    }
+}

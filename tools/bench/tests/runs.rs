@@ -1,0 +1,63 @@
+//! Runs the benchmark at tiny sizes, as root, and checks what it prints and what it leaves.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+const TINY: &str = "--files 60 --few-files 30 --large-files 5 --files-per-directory 20 \
+    --checkpoint-mib 4 --syncs 5 --scale-files 60";
+
+struct Bench {
+    child: Child,
+    folder: TempDir,
+}
+
+impl Bench {
+    fn start(arguments: &str) -> Self {
+        // The comma and the space would break a path that was pasted into options or a shell.
+        let folder =
+            TempDir::with_prefix_in("a, b", env!("CARGO_TARGET_TMPDIR")).expect("a folder");
+        let child = Command::new(env!("CARGO_BIN_EXE_cenote-bench"))
+            .args(TINY.split_whitespace().chain(arguments.split_whitespace()))
+            .arg("--dir")
+            .arg(folder.path())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect("the benchmark starts");
+        Self { child, folder }
+    }
+
+    /// Waits for the end, checks that nothing is left, and returns the table or the complaint.
+    fn finish(self) -> Result<String, String> {
+        let output = self.child.wait_with_output().expect("the benchmark ends");
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let name = self.folder.path().to_string_lossy();
+        let unique = name.rsplit(' ').next().expect("the name has an end");
+        let loops = Command::new("losetup").arg("--all").output().expect("losetup runs").stdout;
+        let mounts = fs::read("/proc/self/mounts").expect("mounts are listed");
+        assert!(!text(&loops).contains(unique) && !text(&mounts).contains(unique));
+        assert_eq!(fs::read_dir(&self.folder).expect("the folder remains").count(), 0);
+        let complaint = text(&output.stderr);
+        assert!(!complaint.contains("warning"), "{complaint}");
+        if output.status.success() { Ok(text(&output.stdout)) } else { Err(complaint) }
+    }
+}
+
+#[test]
+fn every_workload_gets_a_figure() {
+    let table = Bench::start("--rounds 1 --side btrfs").finish().unwrap();
+    assert_eq!(table.lines().filter(|line| line.contains(") | ")).count(), 12, "{table}");
+}
+
+#[test]
+fn an_interrupt_releases_everything() {
+    let mut bench = Bench::start("--rounds 100000 --side btrfs --only create,list");
+    let mut progress = BufReader::new(bench.child.stderr.as_mut().unwrap()).lines();
+    assert!(progress.any(|line| line.unwrap().contains("Create")));
+    kill_process(Pid::from_child(&bench.child), Signal::INT).unwrap();
+    assert!(bench.finish().unwrap_err().contains("interrupted"));
+}
