@@ -2,12 +2,14 @@
 //!
 //! Everything here is inlined into a kernel's entry point, and so compiled for its instructions.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use super::field::NIBBLE_PRODUCTS;
 use crate::units::SECTOR_BYTES;
 
 /// The bytes of one column handled in a step: a cache line.
-pub(super) const LINE_BYTES: usize = 64;
-pub(super) type Line = [u8; LINE_BYTES];
+const LINE_BYTES: usize = 64;
+type Line = [u8; LINE_BYTES];
 
 pub(super) enum Job<'job, 'column> {
     Encode {
@@ -29,10 +31,13 @@ pub(super) struct Kernel {
 
 /// Field arithmetic on a line held in registers. A value proves that the processor can do it.
 pub(super) trait Arithmetic: Copy {
-    type Vector: Copy;
+    type Vector: Copy + FromBytes + IntoBytes + Immutable;
 
-    fn load(self, line: &Line) -> Self::Vector;
-    fn store(self, vector: Self::Vector) -> Line;
+    #[inline(always)]
+    fn load(self, line: &[u8; LINE_BYTES]) -> Self::Vector {
+        Self::Vector::read_from_bytes(line).expect("a vector is one line")
+    }
+
     fn add(self, left: Self::Vector, right: Self::Vector) -> Self::Vector;
     fn multiply(self, vector: Self::Vector, factor: u8) -> Self::Vector;
 }
@@ -68,7 +73,7 @@ fn encode<const PARITY: usize>(math: impl Arithmetic, data: &[&[u8]], parity: [&
             }
         }
         for (power, sum) in sums.into_iter().enumerate() {
-            parity[power].as_chunks_mut().0[index] = math.store(sum);
+            parity[power].as_chunks_mut::<LINE_BYTES>().0[index].copy_from_slice(sum.as_bytes());
         }
     }
 }
@@ -78,13 +83,13 @@ fn mix(math: impl Arithmetic, columns: &[&[u8]], factors: &[u8], out: &mut [u8])
     let terms = || columns.iter().zip(factors).filter(|(_, factor)| **factor != 0);
     assert!(out.len().is_multiple_of(SECTOR_BYTES));
     assert!(terms().all(|(column, _)| column.len() == out.len()));
-    for (index, line) in out.as_chunks_mut().0.iter_mut().enumerate() {
+    for (index, line) in out.chunks_exact_mut(LINE_BYTES).enumerate() {
         let mut sum = math.load(&[0; LINE_BYTES]);
         for (column, &factor) in terms() {
             let term = math.load(&column.as_chunks().0[index]);
             sum = math.add(sum, if factor == 1 { term } else { math.multiply(term, factor) });
         }
-        *line = math.store(sum);
+        line.copy_from_slice(sum.as_bytes());
     }
 }
 
@@ -100,14 +105,6 @@ struct Portable;
 
 impl Arithmetic for Portable {
     type Vector = Line;
-
-    fn load(self, line: &Line) -> Line {
-        *line
-    }
-
-    fn store(self, vector: Line) -> Line {
-        vector
-    }
 
     fn add(self, left: Line, right: Line) -> Line {
         std::array::from_fn(|index| left[index] ^ right[index])

@@ -6,7 +6,7 @@ use std::arch::aarch64::*;
 use zerocopy::transmute;
 
 use super::field::NIBBLE_PRODUCTS;
-use super::kernel::{self, Arithmetic, Job, Kernel, Line};
+use super::kernel::{self, Arithmetic, Job, Kernel};
 
 pub(super) const NEON: Kernel = Kernel {
     try_run: |job| {
@@ -26,16 +26,6 @@ struct Neon;
 
 impl Arithmetic for Neon {
     type Vector = [uint8x16_t; 4];
-
-    #[inline(always)]
-    fn load(self, line: &Line) -> Self::Vector {
-        transmute!(*line)
-    }
-
-    #[inline(always)]
-    fn store(self, vector: Self::Vector) -> Line {
-        transmute!(vector)
-    }
 
     #[inline(always)]
     fn add(self, left: Self::Vector, right: Self::Vector) -> Self::Vector {

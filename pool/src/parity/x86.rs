@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use zerocopy::transmute;
 
 use super::field::{self, NIBBLE_PRODUCTS};
-use super::kernel::{self, Arithmetic, Job, Kernel, Line};
+use super::kernel::{self, Arithmetic, Job, Kernel};
 
 pub(super) const AVX2: Kernel = Kernel {
     try_run: |job| {
@@ -39,16 +39,6 @@ struct Avx2;
 
 impl Arithmetic for Avx2 {
     type Vector = [__m256i; 2];
-
-    #[inline(always)]
-    fn load(self, line: &Line) -> Self::Vector {
-        transmute!(*line)
-    }
-
-    #[inline(always)]
-    fn store(self, vector: Self::Vector) -> Line {
-        transmute!(vector)
-    }
 
     #[inline(always)]
     fn add(self, left: Self::Vector, right: Self::Vector) -> Self::Vector {
@@ -95,16 +85,6 @@ struct Gfni;
 
 impl Arithmetic for Gfni {
     type Vector = __m512i;
-
-    #[inline(always)]
-    fn load(self, line: &Line) -> __m512i {
-        transmute!(*line)
-    }
-
-    #[inline(always)]
-    fn store(self, vector: __m512i) -> Line {
-        transmute!(vector)
-    }
 
     #[inline(always)]
     fn add(self, left: __m512i, right: __m512i) -> __m512i {
