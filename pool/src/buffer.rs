@@ -32,8 +32,18 @@ impl Buffer {
         buffer
     }
 
+    /// Exact at first, since most buffers never grow; in powers of two after that.
+    fn reserve(&mut self, sectors: usize) {
+        if sectors > self.sectors.capacity() {
+            let target =
+                if self.sectors.is_empty() { sectors } else { sectors.next_power_of_two() };
+            self.sectors.reserve_exact(target - self.sectors.len());
+        }
+    }
+
     /// Shortens the buffer, or extends it with zeros.
     pub fn resize(&mut self, len: usize) {
+        self.reserve(len.div_ceil(SECTOR_BYTES));
         self.sectors.resize_with(len.div_ceil(SECTOR_BYTES), Sector::new_zeroed);
         if len < self.len {
             self.sectors.as_mut_bytes()[len..].fill(0);
@@ -46,7 +56,7 @@ impl Buffer {
         if offset == self.padded().len() {
             // Whole sectors are appended without being zeroed first.
             let (whole, rest) = bytes.as_chunks();
-            self.sectors.reserve(bytes.len().div_ceil(SECTOR_BYTES));
+            self.reserve((offset + bytes.len()).div_ceil(SECTOR_BYTES));
             self.sectors.extend(whole.iter().map(|sector| Sector(*sector)));
             self.len = self.padded().len();
             (offset, bytes) = (self.len, rest);
@@ -54,6 +64,10 @@ impl Buffer {
         let end = offset + bytes.len();
         self.resize(end.max(self.len));
         self[offset..end].copy_from_slice(bytes);
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.sectors.capacity() * SECTOR_BYTES
     }
 
     /// The content followed by zeros up to a whole number of sectors.

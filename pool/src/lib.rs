@@ -1,17 +1,41 @@
 //! Devices, redundancy, space and atomic commit. Knows nothing of trees, files or snapshots.
 
 mod buffer;
+mod cache;
+mod commit;
+mod create;
 mod error;
+pub mod format;
+mod headers;
+mod import;
+mod intent_log;
 pub mod io;
 mod layout;
+mod members;
+mod meter;
 mod options;
-pub mod parity;
+mod parity;
+mod pool;
+mod record;
+mod segments;
+mod space;
+mod space_log;
 mod status;
+mod store;
 mod units;
 
 pub use buffer::Buffer;
+pub use cache::{Cache, Class};
+pub use commit::Commit;
 pub use error::{Error, Result};
+pub use format::pointer::{Codec, HashForm, MAX_RECORD_BYTES, Pointer};
+pub use format::root::LogMark;
+pub use headers::identify;
 pub use layout::Layout;
+pub use meter::{Charge, Meter};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};
+pub use pool::{Pool, Space};
+pub use record::{Encoded, Fetch, Provisional, Suspects};
+pub use space::Pin;
 pub use status::{GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus};
-pub use units::{DeviceOffset, Run, SECTOR_BYTES, SectorAddr, Txg};
+pub use units::{DeviceOffset, Run, SECTOR_BYTES, SectorAddr, Txg, coalesce, gather};

@@ -54,3 +54,24 @@ impl Run {
         u64::from(self.sectors) * SECTOR
     }
 }
+
+/// Extends `run` by `next` if that follows it directly, and says whether it did.
+pub fn push_run(run: &mut Run, next: Run) -> bool {
+    let joined = run.sectors.checked_add(next.sectors).filter(|_| run.end() == next.start);
+    joined.map(|sectors| run.sectors = sectors).is_some()
+}
+
+/// Sorts runs and joins those that touch.
+pub fn coalesce(runs: &mut Vec<Run>) {
+    runs.sort_unstable();
+    runs.dedup_by(|next, run| push_run(run, *next));
+}
+
+/// Adds runs to a list, keeping it from growing with the number of adjacent records.
+pub fn gather(list: &mut Vec<Run>, runs: &[Run]) {
+    if list.len() + runs.len() > list.capacity() {
+        coalesce(list);
+        list.reserve(list.len());
+    }
+    list.extend_from_slice(runs);
+}

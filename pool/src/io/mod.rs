@@ -5,7 +5,7 @@ mod devices;
 
 use std::io::{self, IoSlice, IoSliceMut};
 
-pub(crate) use batch::Batch;
+pub(crate) use batch::{Batch, Ticket};
 pub use devices::{Access, Devices, OpenError, OpenProblem, create_image};
 
 use crate::units::DeviceOffset;

@@ -1,0 +1,154 @@
+//! Finds a pool's newest root on its devices, and decides which members can be trusted.
+
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::format::label::RING_ROOTS;
+use crate::format::root::{Root, Session};
+use crate::format::table::Table;
+use crate::headers::{Survey, read_table, survey};
+use crate::io::{Backend, DeviceSlot};
+use crate::members::{Member, Members};
+use crate::options::{Entropy, ImportOptions, PoolLimits};
+use crate::pool::Pool;
+use crate::status::{Health, MemberState, PoolState};
+use crate::units::SECTOR;
+
+impl Pool {
+    /// Opens the pool and lets `load` read what the caller needs from it. Nothing is written until
+    /// [`Pool::activate`].
+    ///
+    /// If `load` finds the newest root damaged, the one before is tried only when `options` allow:
+    /// that root was acknowledged, so passing over it loses data.
+    pub fn import<T>(
+        backend: Arc<dyn Backend>,
+        entropy: &dyn Entropy,
+        limits: &PoolLimits,
+        options: &ImportOptions,
+        load: impl Fn(&Self) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        let surveys = survey_all(&*backend)?;
+        let mut roots: Vec<&Root> = surveys.iter().flat_map(|survey| &survey.roots).collect();
+        // A crashed import can leave a root with the same number as a later, longer-lived one.
+        roots.sort_by_key(|root| std::cmp::Reverse((root.txg, has_served(root), root.session.id)));
+        roots.dedup();
+        if roots[0].state == PoolState::Destroyed {
+            return Err(Error::Destroyed);
+        }
+        let sealed = surveys.iter().map(|survey| survey.sealed).max().unwrap_or_default();
+        let newest = roots[0].txg.max(sealed);
+
+        let open = |root: &Root| {
+            let table = read_table(&*backend, &surveys, root.table)?;
+            let members = assemble(&backend, &surveys, &table, root, options)?;
+            // Number past everything seen, in a ring slot other than the one being built on.
+            let mut first_txg = newest.next();
+            if (first_txg.0 - root.txg.0).is_multiple_of(RING_ROOTS) {
+                first_txg = first_txg.next();
+            }
+            let session = Session { id: entropy.next_u64().into(), first_txg: first_txg.0.into() };
+            let name = options.new_name.clone().unwrap_or_else(|| root.name.clone());
+            let pool = Self::new(members, &table, root.clone(), session, name, limits);
+            let loaded = load(&pool)?;
+            if !options.read_only {
+                pool.load_space()?;
+            }
+            Ok((pool, loaded))
+        };
+
+        let is_newest_found = roots[0].txg == newest;
+        let error = match is_newest_found.then(|| open(roots[0])) {
+            Some(Err(error @ (Error::Damaged | Error::Malformed(_) | Error::SpaceDamaged))) => {
+                error
+            }
+            Some(outcome) => return outcome,
+            None => Error::Damaged,
+        };
+        // Only the root just before the newest is protected; older ones are fit for reading only.
+        let is_usable =
+            |root: &Root| root.txg < newest && (options.read_only || root.txg.next() == newest);
+        match roots.iter().filter(|root| is_usable(root)).find_map(|root| open(root).ok()) {
+            Some(opened) if options.rewind => Ok(opened),
+            Some(_) if error != Error::SpaceDamaged => Err(Error::NeedsRewind),
+            _ => Err(error),
+        }
+    }
+
+    /// Reads the record of free space, which a read-only import does without.
+    pub fn load_space(&self) -> Result<()> {
+        let committed = &mut *self.committed.lock();
+        let newest = committed.root.space.clone();
+        committed.space_log.load(&self.store, newest).map_err(|_| Error::SpaceDamaged)
+    }
+}
+
+/// Whether users may have written in this root's session. An import's first commit only repeats
+/// the root before, and its second is durable before anything is served.
+fn has_served(root: &Root) -> bool {
+    root.txg.0 > root.session.first_txg.get()
+}
+
+fn survey_all(backend: &dyn Backend) -> Result<Vec<Survey>> {
+    let mut surveys: Vec<Survey> = Vec::new();
+    for slot in (0..backend.devices().len()).map(DeviceSlot) {
+        let Some(new) = survey(backend, slot)? else { continue };
+        for known in &surveys {
+            let (first, second) = (known.path.clone(), new.path.clone());
+            if known.label.pool_id != new.label.pool_id {
+                return Err(Error::BadSpec(format!(
+                    "{first} and {second} belong to different pools"
+                )));
+            } else if known.label.member_id == new.label.member_id {
+                return Err(Error::DuplicateMember(first, second));
+            }
+        }
+        surveys.push(new);
+    }
+    if surveys.is_empty() { Err(Error::NoPool) } else { Ok(surveys) }
+}
+
+/// Matches devices to the table's members, and refuses a set that cannot be written safely.
+fn assemble(
+    backend: &Arc<dyn Backend>,
+    surveys: &[Survey],
+    table: &Table,
+    root: &Root,
+    options: &ImportOptions,
+) -> Result<Members> {
+    let (mut all, mut lagging) = (Vec::new(), Vec::new());
+    for entry in &table.members {
+        let found = surveys.iter().find(|survey| {
+            let is_whole = survey.size_bytes / SECTOR >= entry.geometry.sectors.get();
+            survey.label.member_id == entry.id
+                && survey.label.geometry == entry.geometry
+                && (is_whole || options.read_only)
+        });
+        let mut entry = entry.clone();
+        if let Some(survey) = found {
+            let own = &survey.roots[0];
+            let is_known =
+                own.session.id == entry.session_id || table.sessions.contains(&own.session);
+            if !is_known && has_served(own) && own.txg <= root.txg {
+                let other =
+                    surveys.iter().find(|other| other.roots.contains(root)).unwrap_or(survey);
+                return Err(Error::Diverged(survey.path.clone(), other.path.clone()));
+            }
+            if has_served(root) && own.txg.next() < root.txg {
+                lagging.push((all.len(), own.txg));
+            }
+            entry.path.clone_from(&survey.path);
+        }
+        all.push(Member::new(entry, found.map(|survey| survey.slot)));
+    }
+    let members = Members::new(backend.clone(), all, table.groups.clone(), root.txg);
+    // A device put back from an old copy is behind although the table does not say so. It may
+    // only have lost its newest roots, so the suspicion alone never makes the import fail.
+    for (index, txg) in lagging {
+        members.suspect_since(&members.all[index], txg);
+    }
+    if members.health() == Health::Suspended && !options.read_only {
+        let lacking = members.all.iter().filter(|member| member.state() != MemberState::Online);
+        return Err(Error::TooFewDevices(lacking.map(|member| member.path.clone()).collect()));
+    }
+    Ok(members)
+}
