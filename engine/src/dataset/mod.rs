@@ -1,0 +1,102 @@
+//! An open dataset: its committed tree, and the changes laid over it.
+//!
+//! A read looks in the open overlay, then in the frozen one that a commit is writing, then in the
+//! tree. Operations change only the open overlay, under the dataset's lock, which gives them one
+//! order; freezing swaps that overlay out, so a commit always holds a prefix of that order.
+
+mod backlog;
+mod dirty;
+mod ids;
+mod overlay;
+mod transaction;
+mod view;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use cenote_pool::{Codec, Meter, Txg};
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashSet;
+
+pub use backlog::Backlog;
+pub use dirty::{Content, DirtyRecord};
+pub use ids::{FIRST_ID, IdAllocator};
+pub use overlay::{Overlay, Staged};
+pub use transaction::{Prepared, Transaction};
+pub use view::{Attempt, FileRecord, Found, Loaded, Stop, View};
+
+use crate::format::catalogue::{DatasetId, DatasetKind, DatasetRecord};
+use crate::format::node::TreeRoot;
+use crate::types::ObjectId;
+
+/// What a dataset's properties mean for its files.
+pub struct Settings {
+    pub codec: Codec,
+    pub record_bytes: u32,
+    pub read_only: bool,
+}
+
+/// Totals over all datasets.
+#[derive(Default)]
+pub struct Meters {
+    /// Memory held by changes that are not on the devices yet.
+    pub dirty: Meter,
+    /// Pool space promised to those changes.
+    pub reserved: Meter,
+}
+
+pub struct State {
+    pub tree: TreeRoot,
+    pub frozen: Option<Arc<Overlay>>,
+    pub open: Overlay,
+    pub backlog: Backlog,
+    /// The commit of its newest snapshot.
+    pub last_snapshot: Txg,
+}
+
+pub struct Dataset {
+    pub id: DatasetId,
+    pub is_snapshot: bool,
+    pub hash_seed: u64,
+    pub settings: ArcSwap<Settings>,
+    /// Never held over I/O.
+    pub state: RwLock<State>,
+    pub ids: Mutex<IdAllocator>,
+    /// Files that may have become orphans in this session; the tree has the last word.
+    pub orphans: Mutex<FxHashSet<ObjectId>>,
+    /// Each user holds a clone.
+    pub users: Arc<()>,
+}
+
+impl Dataset {
+    pub fn new(
+        id: DatasetId,
+        record: &DatasetRecord,
+        settings: Settings,
+        last_snapshot: Txg,
+        meters: &Meters,
+    ) -> Self {
+        let contents = &record.contents;
+        let (tree, open) = (contents.tree.clone(), Overlay::new(meters));
+        Self {
+            id,
+            is_snapshot: record.kind == DatasetKind::Snapshot,
+            hash_seed: contents.hash_seed,
+            settings: ArcSwap::from_pointee(settings),
+            state: RwLock::new(State {
+                tree,
+                frozen: None,
+                open,
+                backlog: Backlog::default(),
+                last_snapshot,
+            }),
+            ids: Mutex::new(IdAllocator::new(contents.next_object)),
+            orphans: Mutex::default(),
+            users: Arc::default(),
+        }
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.users) > 1
+    }
+}

@@ -1,0 +1,137 @@
+//! `read`: finds the records under the lock, and fetches them outside it, in one batch.
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use cenote_pool::{Buffer, Class, Codec, Error as PoolError, Fetch, Pointer, SECTOR_BYTES};
+
+use super::Filesystem;
+use super::inodes::Items;
+use super::write::pieces;
+use crate::dataset::FileRecord;
+use crate::error::Result;
+use crate::format::key::Kind;
+use crate::prefetch;
+use crate::types::{Attributes, FileKind, ObjectId};
+
+/// The bytes that a read returned.
+#[derive(Default)]
+pub struct FileData {
+    source: Source,
+    range: Range<usize>,
+}
+
+enum Source {
+    Own(Buffer),
+    Cached(Arc<[u8]>),
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self::Own(Buffer::default())
+    }
+}
+
+impl Deref for FileData {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.source {
+            Source::Own(buffer) => &buffer[self.range.clone()],
+            Source::Cached(bytes) => &bytes[self.range.clone()],
+        }
+    }
+}
+
+/// Copies what `content` has at `offset`; the rest of `into` stays zeros.
+fn copy_from(content: &[u8], offset: usize, into: &mut [u8]) {
+    let content = content.get(offset..).unwrap_or_default();
+    let len = content.len().min(into.len());
+    into[..len].copy_from_slice(&content[..len]);
+}
+
+impl Filesystem {
+    /// Short only at the end of the file. Also reads a symlink's target.
+    pub fn read(&self, id: ObjectId, offset: u64, len: usize) -> Result<FileData> {
+        let ((file, records), _pin) = self.inspect_pinned(id, |view| {
+            let inode = view.inode(id)?;
+            let file = if inode.attributes.kind == FileKind::Symlink {
+                inode
+            } else {
+                inode.require_file()?
+            };
+            let file = file.attributes;
+            let wanted =
+                pieces(offset..file.size.min(offset.saturating_add(len as u64)), file.record_bytes);
+            let records = wanted.map(|(start, _)| view.record(Kind::RECORD.key(id.0, start)));
+            Ok((file, records.collect::<Result<Vec<_>, _>>()?))
+        })?;
+        let bytes = offset..file.size.min(offset.saturating_add(len as u64));
+        if bytes.is_empty() {
+            return Ok(FileData::default());
+        }
+        if let [Some(FileRecord::OnDevices(pointer, _))] = &records[..]
+            && let Some(content) = self.prefetched(&file, pointer, bytes.end)
+        {
+            let range = bytes.start as usize..bytes.end as usize;
+            return Ok(FileData { source: Source::Cached(content), range });
+        }
+        self.reporting(id, self.assemble(&file, bytes, &records))
+    }
+
+    /// The whole of a small file, if it was read with its neighbours or is now.
+    fn prefetched(&self, file: &Attributes, pointer: &Pointer, read_end: u64) -> Option<Arc<[u8]>> {
+        let is_whole_file =
+            file.size == pointer.plain_bytes.into() && file.size <= file.record_bytes.into();
+        if !is_whole_file || file.size > prefetch::MAX_FILE_BYTES {
+            return None;
+        }
+        let cache = self.shared.pool.cache();
+        let find = || match read_end == file.size {
+            true => cache.take(Class::Prefetched, pointer),
+            false => cache.get(Class::Prefetched, pointer),
+        };
+        let content = find().or_else(|| {
+            self.shared.prefetch_around(&self.dataset, file.id);
+            find()
+        });
+        content.filter(|content| content.len() as u64 == file.size)
+    }
+
+    fn assemble(
+        &self,
+        file: &Attributes,
+        bytes: Range<u64>,
+        records: &[Option<FileRecord>],
+    ) -> Result<FileData> {
+        let (pool, sector) = (&self.shared.pool, SECTOR_BYTES as u64);
+        let sectors = bytes.start / sector * sector..bytes.end.next_multiple_of(sector);
+        let mut buffer = Buffer::zeroed((sectors.end - sectors.start) as usize);
+        let (mut rest, mut fetches) = (&mut buffer[..], Vec::new());
+        for ((_, within), record) in pieces(sectors.clone(), file.record_bytes).zip(records) {
+            let (offset, into);
+            (offset, (into, rest)) = (within.start as usize, rest.split_at_mut(within.len()));
+            let pointer = match record {
+                None => continue,
+                Some(record) if offset >= record.plain_bytes() as usize => continue,
+                Some(FileRecord::OnDevices(pointer, _)) => pointer,
+                Some(record) => {
+                    copy_from(record.at_hand().ok_or(PoolError::Damaged)?, offset, into);
+                    continue;
+                }
+            };
+            let padded = (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
+            let len = into.len().min(padded - offset);
+            if pointer.codec == Codec::Plain || len == padded {
+                fetches.push(Fetch { pointer, offset, into: &mut into[..len] });
+            } else {
+                // A compressed record is decoded whole, and the kernel will not hold the rest.
+                let load = || Ok(Arc::from(&pool.read(pointer)?[..]));
+                copy_from(&pool.cache().get_or_load(Class::Data, pointer, load)?, offset, into);
+            }
+        }
+        pool.fetch(&mut fetches).into_iter().collect::<Result<(), _>>()?;
+        let range = (bytes.start - sectors.start) as usize..(bytes.end - sectors.start) as usize;
+        Ok(FileData { source: Source::Own(buffer), range })
+    }
+}

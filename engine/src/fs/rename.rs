@@ -1,0 +1,82 @@
+//! `rename`, with its no-replace and exchange forms.
+
+use rustc_hash::FxHashSet;
+
+use super::Filesystem;
+use super::directory::{Slot, live_directory};
+use super::inodes::Items;
+use crate::damage::first_link;
+use crate::dataset::{Attempt, Transaction, View};
+use crate::error::{Error, Result};
+use crate::format::inode::Inode;
+use crate::reserve::Claim;
+use crate::types::{ObjectId, RenameMode, Timestamp};
+
+/// Refuses to move a directory to somewhere below itself.
+fn require_no_loop(view: &View<'_>, moved: &Inode, from: Slot<'_>, to: Slot<'_>) -> Attempt<()> {
+    if !moved.is_directory() || from.directory == to.directory {
+        return Ok(());
+    }
+    let (mut seen, mut above) = (FxHashSet::default(), Some(to.directory));
+    while let Some(directory) = above {
+        if directory == moved.id() || !seen.insert(directory) {
+            return Err(Error::Invalid.into());
+        }
+        above = first_link(view, directory)?.map(|link| link.0);
+    }
+    Ok(())
+}
+
+impl Filesystem {
+    pub fn rename(
+        &self,
+        from_directory: ObjectId,
+        from: &[u8],
+        to_directory: ObjectId,
+        to: &[u8],
+        mode: RenameMode,
+    ) -> Result<()> {
+        let (from, to, now) =
+            (Slot::new(from_directory, from)?, Slot::new(to_directory, to)?, self.now());
+        self.change(from.directory, |transaction| {
+            let (source, moved) = self.resolve(transaction, from)?;
+            live_directory(transaction, to.directory)?;
+            let occupant = match (self.find(transaction, to)?, mode) {
+                (Some(_), RenameMode::NoReplace) => return Err(Error::Exists.into()),
+                (None, RenameMode::Exchange) => return Err(Error::NotFound.into()),
+                (Some(target), _) if target.id == source.id => return Ok(((), Claim::Ordinary)),
+                (Some(target), _) => Some((target, transaction.inode(target.id)?)),
+                (None, _) => None,
+            };
+            require_no_loop(&transaction.view, &moved, from, to)?;
+            self.remove_name(transaction, from, source, moved.attributes.kind, now)?;
+            match occupant {
+                Some((target, other)) if mode == RenameMode::Exchange => {
+                    require_no_loop(&transaction.view, &other, to, from)?;
+                    self.remove_name(transaction, to, target, other.attributes.kind, now)?;
+                    self.settle_in(transaction, target.id, from, now)?;
+                }
+                Some((target, other)) => {
+                    // Its own entries are counted as they were before `from` was removed.
+                    self.drop_link(transaction, to, target, other, moved.is_directory(), now)?;
+                }
+                None => {}
+            }
+            self.settle_in(transaction, source.id, to, now)?;
+            Ok(((), Claim::Housekeeping))
+        })
+    }
+
+    fn settle_in(
+        &self,
+        transaction: &mut Transaction<'_, '_>,
+        id: ObjectId,
+        slot: Slot<'_>,
+        now: Timestamp,
+    ) -> Attempt<()> {
+        let mut inode = transaction.inode(id)?;
+        self.add_name(transaction, slot, self.new_target(id, slot), inode.attributes.kind, now)?;
+        inode.attributes.changed = now;
+        transaction.put_inode(&inode)
+    }
+}

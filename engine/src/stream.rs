@@ -1,0 +1,112 @@
+//! Compresses, hashes and writes file records: full ones as they arrive, the rest at their commit.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use cenote_pool::Encoded;
+use parking_lot::{Mutex, RwLock};
+
+use crate::dataset::DirtyRecord;
+use crate::error::Result;
+use crate::shared::Shared;
+use crate::signals::Worker;
+
+/// With this many batches waiting, writers lend a hand rather than run further ahead.
+const MAX_QUEUED_BATCHES: usize = 4;
+
+#[derive(Default)]
+struct Queue {
+    /// A record that has been overwritten or deleted since is simply gone.
+    records: VecDeque<(Weak<DirtyRecord>, u32)>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Stream {
+    queue: Mutex<Queue>,
+    /// Shared by each batch from claim to completion, so that a commit can wait for them all.
+    in_flight: RwLock<()>,
+}
+
+impl Stream {
+    pub fn queued_bytes(&self) -> usize {
+        self.queue.lock().bytes
+    }
+
+    fn take_batch(&self, batch_bytes: usize) -> Vec<Arc<DirtyRecord>> {
+        let (mut queue, mut batch, mut taken) = (self.queue.lock(), Vec::new(), 0);
+        while taken < batch_bytes
+            && let Some((record, bytes)) = queue.records.pop_front()
+        {
+            queue.bytes -= bytes as usize;
+            if let Some(record) = record.upgrade().filter(|record| !record.is_claimed()) {
+                batch.push(record);
+                taken += bytes as usize;
+            }
+        }
+        batch
+    }
+}
+
+impl Shared {
+    pub fn enqueue(&self, records: Vec<(Weak<DirtyRecord>, u32)>) {
+        if records.is_empty() {
+            return;
+        }
+        let mut queue = self.stream.queue.lock();
+        queue.bytes += records.iter().map(|record| record.1 as usize).sum::<usize>();
+        queue.records.extend(records);
+        let has_batch = queue.bytes >= self.env.limits.stream_bytes;
+        drop(queue);
+        if has_batch {
+            self.signals.wake(Worker::Stream);
+        }
+    }
+
+    pub fn is_stream_behind(&self) -> bool {
+        self.stream.queued_bytes() > MAX_QUEUED_BATCHES * self.env.limits.stream_bytes
+    }
+
+    /// Writes one batch, and says whether more is waiting.
+    pub fn stream_step(&self) -> Result<bool> {
+        let _in_flight = self.stream.in_flight.read();
+        self.write_batch(&self.stream.take_batch(self.env.limits.stream_bytes))?;
+        Ok(self.stream.queued_bytes() > 0)
+    }
+
+    fn write_batch(&self, batch: &[Arc<DirtyRecord>]) -> Result<()> {
+        let large = batch
+            .iter()
+            .filter(|record| record.plain_bytes as usize > self.env.limits.inline_bytes);
+        let (claimed, encoded): (Vec<_>, Vec<_>) = large
+            .filter_map(|record| {
+                Some((record, Encoded::new(record.claim()?, record.codec, record.hash_form)))
+            })
+            .unzip();
+        if !claimed.is_empty() {
+            // These records were acknowledged, so no later commit may go ahead without them.
+            let written = self.pool.write(encoded).inspect_err(|_| self.pool.suspend())?;
+            claimed
+                .into_iter()
+                .zip(written)
+                .for_each(|(record, written)| record.set_written(written));
+        }
+        Ok(())
+    }
+
+    /// Returns once each of these records is on the devices, unless it is small enough for a leaf.
+    pub fn write_all<'a>(&self, records: impl Iterator<Item = &'a Arc<DirtyRecord>>) -> Result<()> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for record in records.filter(|record| !record.is_claimed()) {
+            bytes += record.plain_bytes as usize;
+            batch.push(record.clone());
+            if bytes >= self.env.limits.stream_bytes {
+                self.write_batch(&std::mem::take(&mut batch))?;
+                bytes = 0;
+            }
+        }
+        self.write_batch(&batch)?;
+        drop(self.stream.in_flight.write());
+        Ok(self.pool.require_writable()?)
+    }
+}

@@ -1,0 +1,18 @@
+//! A copy-on-write B+tree of immutable nodes, loaded on demand.
+//!
+//! A tree is never edited in memory. Changes gather elsewhere, and a commit merges them in, in key
+//! order and in one pass, writing each new node once.
+
+mod build;
+mod merge;
+mod search;
+mod source;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+pub use build::{Edit, NodeSink};
+pub use merge::{Dropped, Edits, merge};
+pub use search::{first_in, leaf_for, scan};
+pub use source::{Cached, NodeSource, Uncached};
+pub use walk::{Visit, Walk};
