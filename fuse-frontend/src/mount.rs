@@ -1,0 +1,87 @@
+//! The life of one mount.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cenote_engine::Filesystem;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::attach::{self, Entry};
+use crate::error::MountError;
+use crate::serve::{Served, Server};
+
+/// Dropping it leaves the mount in place, returning errors, so that no program falls through to
+/// the directory underneath.
+pub struct Mount {
+    served: Arc<Served>,
+    /// Only ever polled.
+    connection: OwnedFd,
+    entry: Entry,
+}
+
+impl Mount {
+    /// Mounts on the existing directory `at`, and returns once requests are being served.
+    pub fn new(filesystem: Filesystem, dataset_name: &str, at: &Path) -> Result<Self, MountError> {
+        attach::check_available()?;
+        let failed = |cause| MountError::Attach { at: PathBuf::from(at), cause };
+        let read_only = filesystem.is_read_only();
+        let served = Arc::new(Served::new(filesystem));
+        let (session, entry) =
+            attach::attach(Server::new(served.clone()), dataset_name, at, read_only)
+                .map_err(failed)?;
+        match served.start(session) {
+            Ok(connection) => Ok(Self { served, connection, entry }),
+            Err(cause) => {
+                attach::detach(&entry, true)?;
+                Err(failed(cause))
+            }
+        }
+    }
+
+    /// Absolute, and free of symlinks.
+    pub fn path(&self) -> &Path {
+        &self.entry.path
+    }
+
+    /// False once it was unmounted, by anyone; the dataset has then been let go.
+    pub fn is_alive(&self) -> bool {
+        // On a plain FUSE mount `umount` returns before the serving threads have noticed.
+        if !self.is_connected() {
+            self.served.close();
+        }
+        self.served.is_open()
+    }
+
+    /// Unmounts, commits and lets go of the dataset. With `force` it does so even if the mount is
+    /// in use; its users then get errors, as do those of a copy in another mount namespace.
+    pub fn unmount(&mut self, force: bool) -> Result<(), MountError> {
+        if self.is_alive() {
+            attach::detach(&self.entry, force)?;
+            self.served.close();
+            return Ok(());
+        }
+        // An aborted connection leaves its mount behind. A live one here is someone else's.
+        match attach::clear_dead(self.path()) {
+            Err(MountError::Served(_)) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// How many requests the kernel has made.
+    pub fn requests(&self) -> u64 {
+        self.served.requests()
+    }
+
+    fn is_connected(&self) -> bool {
+        let mut polled = [PollFd::new(&self.connection, PollFlags::empty())];
+        let answered = poll(&mut polled, Some(&Timespec::default())).is_ok();
+        !(answered && polled[0].revents().contains(PollFlags::ERR))
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        self.served.close();
+    }
+}

@@ -1,0 +1,15 @@
+//! Answers the kernel's requests: translate, call the engine, reply.
+
+mod contents;
+mod convert;
+mod handshake;
+mod lane;
+mod listing;
+mod lookups;
+mod replies;
+mod requests;
+mod served;
+mod zero_pages;
+
+pub use requests::Server;
+pub use served::Served;

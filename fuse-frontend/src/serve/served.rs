@@ -1,0 +1,123 @@
+//! The dataset behind a mount, shared by the serving threads and the mount's owner.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, process, thread};
+
+use cenote_engine::{Error, Filesystem, ObjectId, PoolError};
+use fuser::{Errno, INodeNo, Notifier, Session};
+use parking_lot::RwLock;
+
+use super::convert::errno;
+use super::lookups::Lookups;
+
+pub struct Served {
+    /// `None` once closed. The kernel may go on sending requests, from a detached mount.
+    filesystem: RwLock<Option<Filesystem>>,
+    pub(super) read_only: bool,
+    pub(super) lookups: Lookups,
+    notifier: OnceLock<Notifier>,
+    requests: AtomicU64,
+}
+
+impl Served {
+    pub fn new(filesystem: Filesystem) -> Self {
+        Self {
+            read_only: filesystem.is_read_only(),
+            filesystem: RwLock::new(Some(filesystem)),
+            lookups: Lookups::default(),
+            notifier: OnceLock::new(),
+            requests: AtomicU64::new(0),
+        }
+    }
+
+    /// Serves `session` on threads that end with its connection, of which it returns a handle.
+    pub fn start(&self, session: Session<impl fuser::Filesystem>) -> io::Result<OwnedFd> {
+        let connection = session.as_fd().try_clone_to_owned()?;
+        self.notifier.get_or_init(|| session.notifier());
+        thread::Builder::new().name("mount".to_owned()).spawn(|| {
+            // With the connection open and nobody reading it, every caller would hang.
+            if let Err(error) = session.run() {
+                tracing::error!(%error, "cannot serve a mount");
+                process::abort();
+            }
+        })?;
+        Ok(connection)
+    }
+
+    /// Waits for the calls under way, frees unlinked files, commits, and lets go of the dataset.
+    pub fn close(&self) {
+        // Held throughout, so that no caller sees the mount as closed before all of it is done.
+        let mut slot = self.filesystem.write();
+        let Some(filesystem) = slot.take().filter(|_| !self.read_only) else {
+            return;
+        };
+        for result in [filesystem.release_all(), filesystem.commit()] {
+            if let Err(error) = result {
+                tracing::warn!(%error, "cannot finish an unmount");
+            }
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.filesystem.read().is_some()
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
+    }
+
+    /// Counts a request that needs no call of its own.
+    pub(super) fn count_request(&self) {
+        self.requests.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Counts a request and does its work.
+    pub(super) fn call<T>(
+        &self,
+        work: impl FnMut(&Filesystem) -> Result<T, Error>,
+    ) -> Result<T, Errno> {
+        self.count_request();
+        self.work(work)
+    }
+
+    pub(super) fn work<T>(
+        &self,
+        mut work: impl FnMut(&Filesystem) -> Result<T, Error>,
+    ) -> Result<T, Errno> {
+        let _abort = AbortOnPanic;
+        let slot = self.filesystem.read();
+        let filesystem = slot.as_ref().ok_or(Errno::ENOTCONN)?;
+        match work(filesystem) {
+            // `rm` returns before its file is freed, and the next write may need that space.
+            Err(Error::Pool(PoolError::NoSpace)) => {
+                self.lookups.await_releases();
+                work(filesystem)
+            }
+            result => result,
+        }
+        .map_err(errno)
+    }
+
+    /// Has the kernel ask for the file's attributes again. Unlike invalidating its pages, this
+    /// waits for no lock that a request may hold, so it can precede a reply.
+    pub(super) fn expire_attributes(&self, id: ObjectId) {
+        const NO_PAGES: i64 = -1;
+        let sent = self.notifier.get().map(|to| to.inval_inode(INodeNo(id.0), NO_PAGES, 0));
+        if let Some(Err(error)) = sent {
+            tracing::warn!(%error, "cannot expire a file's cached attributes");
+        }
+    }
+}
+
+/// A panic would end only its own thread, and leave the others a half-changed dataset to commit.
+struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            process::abort();
+        }
+    }
+}
