@@ -1,0 +1,108 @@
+//! How the commands are spelled: `cenote VERB` follows `zfs`, and `cenote pool VERB` `zpool`.
+
+pub mod dataset;
+pub mod pool;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Args, Parser, ValueEnum};
+
+use crate::text::{self, Exit};
+
+/// Pools, datasets and snapshots with checksums and redundancy, in user space
+#[derive(Parser)]
+#[command(
+    name = "cenote",
+    version,
+    max_term_width = 100,
+    after_help = "Example:
+  cenote pool create -s 4G -m ./tank tank mirror a.img b.img
+  cp -r photos tank/
+  cenote snapshot tank@v1
+  cenote pool scrub -w tank"
+)]
+pub enum Command {
+    /// Create, import, inspect and verify pools
+    #[command(subcommand, after_help = "Example:\n  cenote pool status tank")]
+    Pool(pool::Command),
+    #[command(flatten)]
+    Dataset(dataset::Command),
+    /// What `pool create` and `pool import` start. Its orders arrive on the standard input
+    #[command(hide = true)]
+    Daemon { pool: String },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// For scripts: no header, and tabs between fields
+    #[arg(short = 'H')]
+    pub scripted: bool,
+    /// Print exact numbers
+    #[arg(short = 'p')]
+    pub exact: bool,
+    /// Print JSON
+    #[arg(short, long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Field {
+    Name,
+    Property,
+    Value,
+    Source,
+}
+
+/// What `get` and `pool get` share.
+#[derive(Args)]
+pub struct Query {
+    #[command(flatten)]
+    pub format: Format,
+    /// The fields to show
+    #[arg(short = 'o', value_name = "FIELD,...", value_delimiter = ',')]
+    #[arg(default_value = "name,property,value,source")]
+    pub fields: Vec<Field>,
+    /// Names separated by commas, or `all`
+    pub properties: String,
+}
+
+pub fn parse() -> Result<Command> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if words.first().is_some_and(|program| Path::new(program).ends_with("zpool")) {
+        words.splice(..1, ["cenote".into(), "pool".into()]);
+    }
+    Command::try_parse_from(words).or_else(|error| {
+        // A usage error quotes what was typed, so it is escaped like any other message.
+        let message = error.to_string();
+        if error.use_stderr() {
+            message.lines().for_each(text::warn);
+        } else {
+            text::print(&message)?;
+        }
+        Err(Exit::Quietly(error.exit_code() as u8).into())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        let mut pending = vec![Command::command()];
+        while let Some(command) = pending.pop() {
+            pending.extend(command.get_subcommands().filter(|sub| !sub.is_hide_set()).cloned());
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<_> =
+                help.lines().filter(|line| line.starts_with("  cenote")).collect();
+            assert!(examples.iter().any(|line| line.contains(command.get_name())), "{command}");
+            for example in examples {
+                assert!(Command::try_parse_from(example.split_whitespace()).is_ok(), "{example}");
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! `pool create`, `import`, `export` and `destroy`: the commands that start and end a daemon.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use cenote_engine::validate_pool_name;
+use cenote_pool::PoolState;
+
+use crate::cli::pool::{Create, Import, Search};
+use crate::control::Client;
+use crate::daemon::{self, Orders, Task};
+use crate::devices::discovery::{Found, Survey};
+use crate::devices::{fresh::Plan, topology};
+use crate::paths;
+use crate::properties::{self, PoolSettings};
+use crate::text::{self, escape};
+
+pub fn create(client: &Client, arguments: &Create) -> Result<()> {
+    let Create { force, image_bytes, ref pool, .. } = *arguments;
+    validate_new_name(pool)?;
+    let mut root_settings = arguments.dataset_settings.clone();
+    if let Some(typed) = &arguments.mountpoint {
+        let path = if typed == Path::new("none") { typed.clone() } else { paths::absolute(typed)? };
+        root_settings.push(("mountpoint".to_owned(), path.display().to_string()));
+    }
+    let task = Task::Create {
+        plan: Plan { groups: topology::parse(&arguments.layout, force)?, image_bytes, force },
+        root_settings: properties::for_dataset(&root_settings)?,
+    };
+    let settings = PoolSettings::parse(&arguments.pool_settings, false)?;
+    let orders = Orders { pool: pool.clone(), settings, task };
+    daemon::start(orders, &client.run_dir, arguments.attachment.foreground).map(drop)
+}
+
+fn validate_new_name(name: &str) -> Result<()> {
+    // Otherwise a forgotten name would turn `mirror a b` into a pool with no redundancy.
+    let reserved = ["mirror", "raidz"].iter().any(|keyword| name.starts_with(keyword));
+    ensure!(!reserved, "name is reserved; the pool's name comes before its devices");
+    Ok(validate_pool_name(name)?)
+}
+
+pub fn import(client: &Client, wanted: &str, arguments: &Import) -> Result<()> {
+    let settings = PoolSettings::parse(&arguments.settings, true)?;
+    if let Some(new_name) = &arguments.new_name {
+        validate_new_name(new_name)?;
+        ensure!(!settings.read_only, "a read-only import cannot rename the pool");
+    }
+    let survey = Survey::of(&arguments.search.places)?;
+    let Found { identity, devices } = survey.find(wanted)?;
+    let pool = arguments.new_name.as_ref().unwrap_or(&identity.pool_name);
+    validate_pool_name(pool)?;
+    // Asking also outlasts a daemon that was killed a moment ago and still holds its name.
+    let running = client.status(pool).is_ok_and(|report| report.status.pool.id == identity.pool_id);
+    ensure!(!running, "a pool with that name already exists: it is already imported");
+
+    let rename = *pool != identity.pool_name;
+    let task = Task::Import {
+        id: identity.pool_id,
+        devices: devices.clone(),
+        rename,
+        rewind: arguments.rewind,
+        mount: !arguments.no_mount,
+    };
+    let orders = Orders { pool: pool.clone(), settings, task };
+    let problems = daemon::start(orders, &client.run_dir, arguments.attachment.foreground)?;
+    if rename && client.has_died(&identity.pool_name) {
+        export(client, &identity.pool_name, true)?;
+    }
+    problems.iter().for_each(|problem| text::warn(problem));
+    if !problems.is_empty() {
+        text::warn("Import was successful, but unable to mount some datasets");
+        // A rescue expects to find only part of the pool.
+        ensure!(settings.read_only, text::Exit::Quietly(1));
+    }
+    Ok(())
+}
+
+pub fn show_importable(client: &Client, search: &Search) -> Result<()> {
+    let survey = Survey::of(&search.places)?;
+    let is_running = |found: &&Found| {
+        let report = client.status(&found.identity.pool_name);
+        report.is_ok_and(|report| report.status.pool.id == found.identity.pool_id)
+    };
+    let entries: Vec<_> = survey.pools().filter(|found| !is_running(found)).map(describe).collect();
+    if entries.is_empty() {
+        text::warn(&format!("no pools available to import; {}", survey.advice()));
+    }
+    text::print(&entries.join("\n"))
+}
+
+fn describe(Found { identity, devices }: &Found) -> String {
+    let state = match identity.state {
+        PoolState::Exported => "EXPORTED",
+        _ => "ACTIVE (in use elsewhere, or its daemon died)",
+    };
+    let line = |path: &std::path::PathBuf| format!("\t{}\n", escape(&*path.to_string_lossy()));
+    format!(
+        "   pool: {}\n     id: {}\n  state: {state}\n action: Import it by its name or numeric \
+         id.\n config:\n\n{}",
+        escape(&identity.pool_name),
+        identity.pool_id,
+        devices.iter().map(line).collect::<String>()
+    )
+}
+
+pub fn export(client: &Client, pool: &str, force: bool) -> Result<()> {
+    match stop(client, pool, false, force) {
+        // Claiming the name keeps an import from starting in the middle.
+        Err(_) if force && client.has_died(pool) => {
+            let claim = client.run_dir.claim(pool)?;
+            ensure!(claim.is_some(), "it has just been imported again");
+            daemon::clear_dead_mounts(&client.run_dir, pool)?;
+            Ok(client.run_dir.release(pool)?)
+        }
+        outcome => outcome,
+    }
+}
+
+pub fn stop(client: &Client, pool: &str, destroy: bool, force: bool) -> Result<()> {
+    match client.stop(pool, destroy, force)?.pop() {
+        Some(failure) => bail!("the daemon has exited, but {failure}"),
+        None => Ok(()),
+    }
+}

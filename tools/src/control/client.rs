@@ -1,0 +1,104 @@
+//! A command's end of the control socket.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result, anyhow};
+use cenote_engine::DatasetInfo;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{PidfdFlags, pidfd_open};
+use serde::de::DeserializeOwned;
+
+use super::RunDir;
+use super::protocol::{self, MAX_REPLY_BYTES, MountReport, PoolReport, Reply, Request};
+use crate::names;
+
+pub struct Client {
+    pub run_dir: RunDir,
+}
+
+impl Client {
+    pub fn new() -> Result<Self> {
+        Ok(Self { run_dir: RunDir::open()? })
+    }
+
+    /// The named pools, or all of them if none is named.
+    pub fn pools_or_all(&self, named: &[String]) -> Result<Vec<String>> {
+        if named.is_empty() { self.run_dir.pools() } else { Ok(named.to_vec()) }
+    }
+
+    /// Whether the pool had a daemon that ended without exporting it.
+    pub fn has_died(&self, pool: &str) -> bool {
+        self.run_dir.connect(pool).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, pool: &str, request: &Request) -> Result<T> {
+        self.exchange(pool, &self.connect(pool, "no such pool")?, request)
+    }
+
+    /// Asks the pool that holds `dataset`.
+    pub fn ask_about<T: DeserializeOwned>(&self, dataset: &str, request: &Request) -> Result<T> {
+        let pool = names::pool(dataset);
+        let absent = format!("dataset does not exist: no such pool '{pool}'");
+        self.exchange(pool, &self.connect(pool, &absent)?, request)
+    }
+
+    pub fn status(&self, pool: &str) -> Result<PoolReport> {
+        self.ask(pool, &Request::Status)
+    }
+
+    pub fn mounts(&self, dataset: &str) -> Result<Vec<MountReport>> {
+        self.ask_about(dataset, &Request::Mounts)
+    }
+
+    pub fn datasets(&self, root: &str, depth: usize, snapshots: bool) -> Result<Vec<DatasetInfo>> {
+        self.ask_about(root, &Request::Datasets { root: root.to_owned(), depth, snapshots })
+            .with_context(|| format!("cannot open '{root}'"))
+    }
+
+    /// Returns the daemon's warnings once it has exited, and so let go of the devices.
+    pub fn stop(&self, pool: &str, destroy: bool, force: bool) -> Result<Vec<String>> {
+        let mut stream = self.connect(pool, "no such pool")?;
+        let daemon = pidfd_open(socket_peercred(&stream)?.pid, PidfdFlags::empty());
+        let warnings = self.exchange(pool, &stream, &Request::Stop { destroy, force })?;
+        // The daemon holds the connection to its end, which serves where process handles are
+        // refused.
+        io::copy(&mut stream, &mut io::sink())?;
+        if let Ok(daemon) = daemon {
+            rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], None))?;
+        }
+        Ok(warnings)
+    }
+
+    fn connect(&self, pool: &str, absent: &str) -> Result<UnixStream> {
+        self.run_dir.connect(pool).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow!("{absent}"),
+            _ => self.explain(pool, error),
+        })
+    }
+
+    fn exchange<T: DeserializeOwned>(
+        &self,
+        pool: &str,
+        stream: &UnixStream,
+        request: &Request,
+    ) -> Result<T> {
+        protocol::send(stream, request)
+            .and_then(|()| protocol::receive::<Reply<T>>(stream, MAX_REPLY_BYTES))
+            .map_err(|error| self.explain(pool, error))?
+            .map_err(anyhow::Error::msg)
+    }
+
+    fn explain(&self, pool: &str, error: io::Error) -> anyhow::Error {
+        use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+        match error.kind() {
+            BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof => anyhow!(
+                "the daemon of '{pool}' has died (its log is {}); recover with `cenote pool \
+                 import -d DIR {pool}`, or drop its mounts with `cenote pool export -f {pool}`",
+                self.run_dir.log_name(pool)
+            ),
+            _ => anyhow!("cannot talk to the daemon of '{pool}': {error}"),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! How a command reaches a pool's daemon: one request and one reply on a private Unix socket.
+
+mod client;
+pub mod protocol;
+mod run_dir;
+
+pub(crate) use client::Client;
+pub(crate) use run_dir::RunDir;

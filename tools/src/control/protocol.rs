@@ -1,0 +1,121 @@
+//! The messages. Each is one line of JSON; a reply is a [`Reply`] of the type its request names.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::path::PathBuf;
+
+use cenote_engine::Status;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use crate::properties::CacheSize;
+
+/// Enough to name several hundred thousand snapshots.
+pub const MAX_REQUEST_BYTES: u64 = 32 << 20;
+pub const MAX_REPLY_BYTES: u64 = 2 << 30;
+
+pub type Reply<T> = Result<T, String>;
+
+/// The reply is `()` unless stated.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Replies with a [`PoolReport`].
+    Status,
+    /// Replies with a `Vec<Damage>`.
+    Damage,
+    /// Replies with a `Vec<MountReport>`.
+    Mounts,
+    /// Replies with a `Vec<DatasetInfo>`: `root`, then what is at most `depth` levels below it.
+    Datasets {
+        root: String,
+        depth: usize,
+        snapshots: bool,
+    },
+    Sync,
+    StartScrub,
+    StopScrub,
+    SetCacheSize(CacheSize),
+    Create {
+        name: String,
+        parents: bool,
+        settings: Vec<(String, String)>,
+    },
+    Snapshot {
+        names: Vec<String>,
+    },
+    Destroy {
+        names: Vec<String>,
+        force: bool,
+    },
+    /// A value of `None` inherits.
+    Set {
+        name: String,
+        changes: Vec<(String, Option<String>)>,
+    },
+    Mount {
+        name: String,
+        at: Option<PathBuf>,
+    },
+    /// Replies with a message for each filesystem that it could not mount.
+    MountAll,
+    Unmount {
+        at: PathBuf,
+        force: bool,
+    },
+    /// Replies with any warnings, and then the daemon exits.
+    Stop {
+        destroy: bool,
+        force: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PoolReport {
+    pub status: Status,
+    pub pid: u32,
+    pub backend: String,
+    pub cache_size: CacheSize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MountReport {
+    pub dataset: String,
+    pub path: PathBuf,
+    /// How many the kernel has sent since it was mounted.
+    pub requests: u64,
+}
+
+pub fn send(mut peer: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    peer.write_all(&line)
+}
+
+/// Reads the only message that `peer` will send, holding at most `limit_bytes` of it.
+pub fn receive<T: DeserializeOwned>(peer: impl Read, limit_bytes: u64) -> io::Result<T> {
+    let mut line = Vec::new();
+    BufReader::new(peer.take(limit_bytes)).read_until(b'\n', &mut line)?;
+    if line.ends_with(b"\n") {
+        serde_json::from_slice(&line).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+    } else if line.len() as u64 == limit_bytes {
+        Err(io::Error::new(ErrorKind::InvalidData, "the message is too long"))
+    } else {
+        Err(ErrorKind::UnexpectedEof.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_message_within_the_limit_arrives() {
+        let request = Request::Snapshot { names: vec!["tank@a\nb".to_owned()] };
+        let mut wire = Vec::new();
+        send(&mut wire, &request).unwrap();
+        assert_eq!(receive::<Request>(&wire[..], wire.len() as u64).unwrap(), request);
+        let cut = receive::<Request>(&wire[..wire.len() - 1], MAX_REQUEST_BYTES);
+        assert_eq!(cut.unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        let endless = receive::<Request>(io::repeat(b' '), 4096);
+        assert_eq!(endless.unwrap_err().to_string(), "the message is too long");
+    }
+}

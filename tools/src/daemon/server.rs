@@ -1,0 +1,104 @@
+//! The daemon's end of the control socket.
+
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::thread::{self, Scope};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::datasets;
+use super::service::Service;
+use crate::control::protocol::{self, MAX_REQUEST_BYTES, Reply, Request};
+use crate::host;
+
+/// How long a peer may keep a thread waiting for its request, or for room to reply.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The pause after running out of descriptors or threads.
+const BACKOFF: Duration = Duration::from_millis(100);
+
+pub(super) fn accept<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    listener: &UnixListener,
+    service: &'scope Service,
+) {
+    for connection in listener.incoming() {
+        let spawned = connection.and_then(|stream| {
+            let thread = thread::Builder::new().name("control".to_owned());
+            thread.spawn_scoped(scope, move || match admit(&stream) {
+                Ok(request) => answer(&stream, service, request),
+                Err(error) => reply::<()>(&stream, Err(error)),
+            })
+        });
+        if let Err(error) = spawned {
+            tracing::warn!(%error, "cannot take a command");
+            thread::sleep(BACKOFF);
+        }
+    }
+}
+
+/// Nothing is read from a stranger.
+fn admit(stream: &UnixStream) -> Result<Request> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let peer = rustix::net::sockopt::socket_peercred(stream)?.uid;
+    ensure!(
+        peer.is_root() || peer.as_raw() == host::owner().uid,
+        "permission denied: only root and the user who imported the pool may command it"
+    );
+    Ok(protocol::receive(stream, MAX_REQUEST_BYTES)?)
+}
+
+fn answer(stream: &UnixStream, service: &Service, request: Request) {
+    tracing::debug!(?request);
+    let engine = &service.engine;
+    match request {
+        Request::Status => reply(stream, Ok(service.report())),
+        Request::Damage => reply(stream, Ok(engine.damage())),
+        Request::Mounts => reply(stream, service.with_mounts(|mounts| Ok(mounts.report()))),
+        Request::Datasets { root, depth, snapshots } => {
+            reply(stream, datasets::list(engine, &root, depth, snapshots));
+        }
+        Request::Sync => reply(stream, engine.sync().map_err(Into::into)),
+        Request::StartScrub => reply(stream, engine.start_scrub().map_err(Into::into)),
+        Request::StopScrub => reply(stream, service.stop_scrub()),
+        Request::SetCacheSize(size) => reply(stream, service.set_cache_size(size)),
+        Request::Create { name, parents, settings } => {
+            let create =
+                |mounts: &mut _| datasets::create(engine, mounts, &name, parents, &settings);
+            reply(stream, service.with_mounts(create));
+        }
+        Request::Snapshot { names } => reply(stream, engine.snapshot(&names).map_err(Into::into)),
+        Request::Destroy { names, force } => {
+            let destroy = |mounts: &mut _| datasets::destroy(engine, mounts, &names, force);
+            reply(stream, service.with_mounts(destroy));
+        }
+        Request::Set { name, changes } => {
+            let set = |mounts: &mut _| datasets::set(engine, mounts, &name, &changes);
+            reply(stream, service.with_mounts(set));
+        }
+        Request::Mount { name, at } => {
+            let mount = |mounts: &mut _| datasets::mount(engine, mounts, &name, at);
+            reply(stream, service.with_mounts(mount));
+        }
+        Request::MountAll => reply(stream, service.mount_all()),
+        Request::Unmount { at, force } => {
+            reply(stream, service.with_mounts(|mounts| mounts.vacate(&[at], force).map(drop)));
+        }
+        Request::Stop { destroy, force } => {
+            let outcome = service.stop(destroy, force);
+            let stopped = outcome.is_ok();
+            reply(stream, outcome);
+            if stopped {
+                std::process::exit(0);
+            }
+        }
+    }
+}
+
+fn reply<T: Serialize>(stream: &UnixStream, outcome: Result<T>) {
+    let reply: Reply<T> = outcome.map_err(|error| format!("{error:#}"));
+    if let Err(error) = protocol::send(stream, &reply) {
+        tracing::debug!(%error, "the command left before its reply");
+    }
+}

@@ -1,0 +1,153 @@
+//! A running pool: its engine, the engine's workers and its mounts.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, ensure};
+use cenote_engine::{Engine, Worker};
+use cenote_pool::Health;
+use cenote_pool::io::Devices;
+use parking_lot::Mutex;
+
+use super::mounts::{Mounts, Placement, remove_implied_folder};
+use crate::control::RunDir;
+use crate::control::protocol::PoolReport;
+use crate::properties::{CACHE_SIZE, CacheSize};
+
+const WORKERS: [(&str, Worker); 4] = [
+    ("commit", Worker::Commit),
+    ("stream", Worker::Stream),
+    ("stream", Worker::Stream),
+    ("maintain", Worker::Maintain),
+];
+const STOPPING: &str = "the pool is being exported";
+
+pub(super) struct Service {
+    pub engine: Engine,
+    backend: &'static str,
+    run_dir: Arc<RunDir>,
+    cache_size: Mutex<CacheSize>,
+    /// `None` once stopped. The lock puts all changes to mounts and their datasets in one order.
+    running: Mutex<Option<Running>>,
+    _id_lock: File,
+}
+
+struct Running {
+    mounts: Mounts,
+    workers: Vec<JoinHandle<()>>,
+}
+
+impl Service {
+    /// Nothing is mounted yet. With no `cache_size`, the stored one applies.
+    pub fn start(
+        engine: Engine,
+        devices: &Devices,
+        run_dir: &Arc<RunDir>,
+        id_lock: File,
+        cache_size: Option<CacheSize>,
+    ) -> Result<Self> {
+        let spawn = |(name, worker): (&str, Worker)| {
+            let engine = engine.clone();
+            thread::Builder::new().name(name.to_owned()).spawn(move || engine.work(worker))
+        };
+        let workers = WORKERS.into_iter().map(spawn).collect::<Result<_, _>>()?;
+        let mounts = Mounts::new(engine.clone(), run_dir.clone());
+        let stored = engine.pool_property(CACHE_SIZE).and_then(|text| CacheSize::parse(&text).ok());
+        let service = Self {
+            engine,
+            backend: devices.backend_name(),
+            run_dir: run_dir.clone(),
+            cache_size: Mutex::new(stored.unwrap_or_default()),
+            running: Mutex::new(Some(Running { mounts, workers })),
+            _id_lock: id_lock,
+        };
+        // A pool too full to store the size must still be imported.
+        if let Err(error) = service.set_cache_size(cache_size.or(stored).unwrap_or_default()) {
+            tracing::warn!("{error:#}");
+        }
+        Ok(service)
+    }
+
+    pub fn report(&self) -> PoolReport {
+        PoolReport {
+            status: self.engine.status(),
+            pid: std::process::id(),
+            backend: self.backend.to_owned(),
+            cache_size: *self.cache_size.lock(),
+        }
+    }
+
+    pub fn set_cache_size(&self, size: CacheSize) -> Result<()> {
+        self.engine.set_cache_budget(size.bytes());
+        let previous = std::mem::replace(&mut *self.cache_size.lock(), size);
+        if previous == size || self.engine.status().pool.read_only {
+            return Ok(());
+        }
+        self.engine
+            .set_pool_property(CACHE_SIZE, &size.stored())
+            .context("the cache size applies until export, but could not be stored")
+    }
+
+    pub fn stop_scrub(&self) -> Result<()> {
+        let scrub = self.engine.status().scrub;
+        let active = scrub.is_some_and(|scrub| scrub.finished.is_none() && !scrub.resilver);
+        ensure!(active, "there is no active scrub");
+        self.engine.stop_scrub();
+        Ok(())
+    }
+
+    pub fn with_mounts<T>(&self, action: impl FnOnce(&mut Mounts) -> Result<T>) -> Result<T> {
+        let mut running = self.running.lock();
+        let mounts = &mut running.as_mut().context(STOPPING)?.mounts;
+        mounts.forget_unmounted();
+        action(mounts)
+    }
+
+    /// Mounts what it can, and returns a message for each of the rest.
+    pub fn mount_all(&self) -> Result<Vec<String>> {
+        self.with_mounts(|mounts| {
+            let datasets = self.engine.datasets();
+            let unmounted = datasets.iter().filter(|dataset| !mounts.holds(&dataset.name));
+            let placements = unmounted.filter_map(Placement::usual).collect();
+            Ok(mounts.mount_each(placements))
+        })
+    }
+
+    /// After `Ok`, which carries warnings, the process must exit. After `Err` the pool runs on.
+    pub fn stop(&self, destroy: bool, force: bool) -> Result<Vec<String>> {
+        let mut running = self.running.lock();
+        let mounts = &mut running.as_mut().context(STOPPING)?.mounts;
+        let pool = self.engine.status().pool;
+        let suspended = pool.health == Health::Suspended && !pool.read_only;
+        ensure!(!(destroy && pool.read_only), "the pool is read-only; import it for writing first");
+        ensure!(
+            !suspended || (force && !destroy),
+            "pool I/O is currently suspended, so nothing can be written; `cenote pool export -f` \
+             lets it go, keeping what was last synced"
+        );
+        mounts.forget_unmounted();
+        mounts.vacate(&mounts.paths(|_| true), force)?;
+        self.engine.dataset(&pool.name).iter().for_each(remove_implied_folder);
+
+        let workers = running.take().map(|running| running.workers).unwrap_or_default();
+        self.engine.stop_workers();
+        let outcome = if suspended {
+            // A worker may be stuck on a dead device, and there is nothing to wait for.
+            Ok(())
+        } else {
+            workers.into_iter().for_each(|worker| worker.join().expect("a panic aborts"));
+            match (pool.read_only, destroy) {
+                (true, _) => Ok(()),
+                (false, true) => self.engine.destroy_pool(),
+                (false, false) => self.engine.export(),
+            }
+        };
+        let failure = outcome.err().map(|error| format!("its last commit failed: {error}"));
+        tracing::info!(suspended, failure, "stopped");
+        if let Err(error) = self.run_dir.forget_id(pool.id).and(self.run_dir.release(&pool.name)) {
+            tracing::warn!(%error, "cannot tidy the run folder");
+        }
+        Ok(Vec::from_iter(failure))
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads a pool's shape from words such as `mirror a b raidz1:3d c d e f g`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use cenote_pool::Layout;
+use serde::{Deserialize, Serialize};
+
+use crate::paths;
+
+/// OpenZFS's kinds of group that have no counterpart here.
+const OTHER_KINDS: [&str; 5] = ["cache", "dedup", "log", "spare", "special"];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Group {
+    pub layout: Layout,
+    pub devices: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+enum Keyword {
+    Mirror,
+    Raidz { parity: usize, data: Option<usize> },
+}
+
+pub fn parse(words: &[String], force: bool) -> Result<Vec<Group>> {
+    let mut runs: Vec<(Option<Keyword>, Vec<PathBuf>)> = Vec::new();
+    for word in words {
+        if let Some(keyword) = keyword(word)? {
+            runs.push((Some(keyword), Vec::new()));
+            continue;
+        }
+        let device = paths::absolute(Path::new(word))?;
+        match runs.last_mut() {
+            Some((Some(_), devices)) => devices.push(device),
+            _ => runs.push((None, vec![device])),
+        }
+    }
+    let groups = runs
+        .into_iter()
+        .map(|(keyword, devices)| Ok(Group { layout: layout(keyword, devices.len())?, devices }))
+        .collect::<Result<Vec<_>>>()?;
+    let unequal = groups.windows(2).find(|pair| pair[0].layout.parity() != pair[1].layout.parity());
+    if let Some([one, other]) = unequal.filter(|_| !force) {
+        let [one, other] = [one, other].map(|group| {
+            format!("a {} group that can lose {}", group.layout, group.layout.parity())
+        });
+        bail!(
+            "mismatched replication level: {one} of its devices, and {other}; a pool is only as \
+             safe as its weakest group, so make them equal or use '-f' to override"
+        );
+    }
+    Ok(groups)
+}
+
+fn keyword(word: &str) -> Result<Option<Keyword>> {
+    if word == "mirror" {
+        return Ok(Some(Keyword::Mirror));
+    }
+    if let Some(raidz) = raidz(word) {
+        return Ok(Some(raidz));
+    }
+    // With -s, a slip such as `miror` would become an image file in a pool with no redundancy.
+    let lowercase = word.to_lowercase();
+    let suspect = ["raid", "draid"].iter().any(|start| lowercase.starts_with(start))
+        || strsim::damerau_levenshtein(&lowercase, "mirror") <= 2
+        || OTHER_KINDS.contains(&word);
+    ensure!(
+        !suspect || word.contains(['/', '.']),
+        "'{word}' is not a kind of group; use mirror, raidz1, raidz2 or raidz3, or write \
+         ./{word} for a file"
+    );
+    Ok(None)
+}
+
+fn raidz(word: &str) -> Option<Keyword> {
+    let (kind, data) = match word.split_once(':') {
+        Some((kind, data)) => (kind, Some(data.strip_suffix('d')?.parse::<u8>().ok()?.into())),
+        None => (word, None),
+    };
+    let parity = match kind {
+        "raidz" | "raidz1" => 1,
+        "raidz2" => 2,
+        "raidz3" => 3,
+        _ => return None,
+    };
+    Some(Keyword::Raidz { parity, data })
+}
+
+fn layout(keyword: Option<Keyword>, devices: usize) -> Result<Layout> {
+    let (kind, data, parity) = match keyword {
+        None => ("a group".to_owned(), 1, 0),
+        Some(Keyword::Mirror) => ("mirror".to_owned(), 1, devices.max(2) - 1),
+        Some(Keyword::Raidz { parity, data }) => {
+            (format!("raidz{parity}"), data.unwrap_or(devices.max(parity + 1) - parity), parity)
+        }
+    };
+    let width = data + parity;
+    ensure!(devices >= width, "{kind} requires at least {width} devices, and has {devices}");
+    Layout::new(data, parity).with_context(|| {
+        let (copies, columns) = (Layout::MAX_PARITY + 1, Layout::MAX_WIDTH);
+        format!(
+            "{kind} cannot be {width} wide: a mirror has 2 to {copies} devices, and raidz has at \
+             least 1 data column and at most {columns} columns; use several groups"
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each group as (data, parity, devices).
+    fn shape(line: &str, force: bool) -> Result<Vec<(usize, usize, usize)>> {
+        let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
+        let sizes =
+            |group: &Group| (group.layout.data(), group.layout.parity(), group.devices.len());
+        Ok(parse(&words, force)?.iter().map(sizes).collect())
+    }
+
+    #[test]
+    fn groups_run_to_the_next_keyword() {
+        assert_eq!(shape("a ./log", false).unwrap(), [(1, 0, 1), (1, 0, 1)]);
+        assert_eq!(shape("mirror a b raidz c d e", false).unwrap(), [(1, 1, 2), (2, 1, 3)]);
+        assert_eq!(shape("raidz1:3d a b c d e", false).unwrap(), [(3, 1, 5)]);
+        assert_eq!(shape("a mirror b c d", true).unwrap(), [(1, 0, 1), (1, 2, 3)]);
+    }
+
+    #[test]
+    fn slips_are_named() {
+        for (line, cause) in [
+            ("mirror a", "mirror requires at least 2 devices"),
+            ("mirror mirror a b", "mirror requires at least 2 devices"),
+            ("mirror a b c d e", "mirror cannot be 5 wide"),
+            ("raidz3 a b c", "raidz3 requires at least 4 devices"),
+            ("raidz1:3d a b c", "raidz1 requires at least 4 devices"),
+            ("raidz1:0d a b", "at least 1 data column"),
+            ("raidz4 a b c d e", "'raidz4' is not a kind of group"),
+            ("miror a b", "'miror' is not a kind of group"),
+            ("mirror a b log c", "'log' is not a kind of group"),
+            ("a mirror b c", "mismatched replication level"),
+        ] {
+            let message = shape(line, false).unwrap_err().to_string();
+            assert!(message.contains(cause), "{line}: {message}");
+        }
+    }
+}
