@@ -1,6 +1,6 @@
 //! Block devices backed by a test's own files.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,7 +9,7 @@ use super::process::{complete, succeed};
 /// Detached on drop; the kernel defers that until its last user has closed it.
 pub struct LoopDevice {
     path: PathBuf,
-    backing: File,
+    backing: PathBuf,
 }
 
 impl LoopDevice {
@@ -18,16 +18,22 @@ impl LoopDevice {
         let file = File::create_new(backing).expect("the backing file is new");
         file.set_len(size_bytes).expect("the backing file can grow");
         let path = succeed(Command::new("losetup").args(["--find", "--show"]).arg(backing));
-        Self { path: path.into(), backing: file }
+        Self { path: path.into(), backing: backing.to_owned() }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// I/O beyond the new size fails, so a size of zero is a dead disk.
-    pub fn resize(&self, size_bytes: u64) {
-        self.backing.set_len(size_bytes).expect("the backing file can be resized");
+    /// Shrinks an idle device to nothing, so that all I/O fails, and returns what it held.
+    pub fn unplug(&self) -> Vec<u8> {
+        let content = fs::read(&self.backing).expect("the backing file is readable");
+        self.plug_in(&[]);
+        content
+    }
+
+    pub fn plug_in(&self, content: &[u8]) {
+        fs::write(&self.backing, content).expect("the backing file is writable");
         succeed(Command::new("losetup").arg("--set-capacity").arg(&self.path));
     }
 }

@@ -161,6 +161,15 @@ impl Rig {
         all["pools"]["tank"].take()
     }
 
+    /// The entry in `pool status -j` of a member of the pool's one redundant group.
+    #[track_caller]
+    pub fn member(&self, index: usize) -> serde_json::Value {
+        let status = self.status();
+        let groups = status["vdevs"]["tank"]["vdevs"].as_object().expect("a list of groups");
+        let group = groups.values().next().expect("a group");
+        group["vdevs"][&*self.image(index).to_string_lossy()].clone()
+    }
+
     #[track_caller]
     pub fn export(&self) {
         self.run("pool export tank");
@@ -202,7 +211,7 @@ impl Rig {
 
     /// Everything mounted inside the rig, dead or alive, oldest first.
     pub fn mounts(&self) -> Vec<PathBuf> {
-        let table = fs::read("/proc/self/mounts").expect("/proc is mounted");
+        let table = fs::read("/proc/thread-self/mounts").expect("/proc is mounted");
         String::from_utf8_lossy(&table)
             .lines()
             .filter_map(|line| line.split(' ').nth(1))

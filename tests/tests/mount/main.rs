@@ -1,3 +1,12 @@
 //! The suites that run the `cenote` binary on real mounts. They need root and `/dev/fuse`.
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail it by panicking")]
+
+mod bad_input;
+mod commands;
+mod daemon;
+mod damage;
+mod full_pool;
+mod kills;
+mod main_job;
+mod sandbox;

@@ -1,0 +1,160 @@
+//! Real files go in, devices are damaged and lost, and every byte comes back.
+
+use std::fs;
+use std::os::unix::fs::{chown, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use cenote_tests::rig::{
+    LoopDevice, Rig, Shape, assert_same_tree, copy_tree, noise, overwrite, succeed, target_dir,
+};
+
+use crate::sandbox::{NOBODY, as_nobody, without_io_uring};
+
+/// `CENOTE_LONG=1` takes all of `/usr/share`, where the default is its first thousand files.
+static LONG: LazyLock<bool> = LazyLock::new(|| std::env::var_os("CENOTE_LONG").is_some());
+
+const GATHER: &str = r#"
+    rm -rf corpus.new; mkdir -p corpus.new/checkout; cd corpus.new
+    (cd /usr; find share -type f -perm -o=r -o -type l | sort | sed -n "1,${FILES}p" |
+        tar c --no-recursion -T -) | tar x
+    cp -r "$SOURCE"/{pool,engine,tools} checkout
+    git -C checkout init -q; git -C checkout add .
+    git -C checkout -c user.name=test -c user.email=test@example.com commit -qm Sources
+    ../venv/bin/python -c 'if True:
+        import huggingface_hub, shutil
+        model = "sentence-transformers/all-MiniLM-L6-v2"
+        path = huggingface_hub.hf_hub_download(model, "model.safetensors", cache_dir="../models")
+        shutil.copyfile(path, "model.safetensors")'
+    chmod -R a+rX,u+w .
+    mv ../corpus.new "$CORPUS"
+"#;
+
+/// Part of `/usr/share`, a git checkout and a model's weights, gathered once.
+static CORPUS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let corpus = target_dir().join(if *LONG { "corpus-long" } else { "corpus" });
+    if !corpus.exists() {
+        let mut gather = Command::new("bash");
+        gather.args(["-euo", "pipefail", "-c", GATHER]).current_dir(target_dir());
+        gather.env("SOURCE", Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+        succeed(gather.env("CORPUS", &corpus).env("FILES", if *LONG { "$" } else { "1000" }));
+    }
+    corpus
+});
+
+const CHANGE: &str = "
+    dd if=model.safetensors of=model.safetensors bs=70001 skip=3 seek=500 count=40 conv=notrunc
+    truncate -s -1000001 model.safetensors
+    rm -r checkout/engine; mv checkout/pool checkout/renamed
+    find checkout/tools -name '*.rs' -exec sed -i s/pool/lake/ {} +
+";
+
+fn device_bytes() -> u64 {
+    if *LONG { 4 << 30 } else { 192 << 20 }
+}
+
+/// Damages as many devices as the shape can lose, scrubs, and then loses as many others.
+fn main_job(rig: &Rig, shape: Shape, backend: Option<&str>) {
+    rig.create_pool(shape, &device_bytes().to_string());
+    if let Some(backend) = backend {
+        assert_eq!(rig.run("pool get -H -o value backend tank"), backend);
+    }
+    rig.run("create tank/data");
+    for copy in ["tank/data", "expected"] {
+        copy_tree(&CORPUS, &rig.path(copy));
+    }
+    rig.run("snapshot tank/data@v1");
+    rig.shell(&format!("for copy in tank/data expected; do (cd $copy; {CHANGE}); done"));
+    rig.export();
+
+    for device in 0..shape.tolerance {
+        for start in (0..device_bytes().min(1 << 30) - (1 << 20)).step_by(1 << 20) {
+            overwrite(&rig.image(device), start..start + 100_000);
+        }
+    }
+    rig.import();
+    assert!(rig.run("pool scrub -w tank").contains("with 0 errors"));
+    let status = rig.status();
+    assert!(status["scan_stats"]["processed"].as_u64().unwrap() > 0, "{status:#}");
+    for device in 0..shape.devices {
+        let errors = rig.member(device)["checksum_errors"].as_u64().unwrap();
+        assert_eq!(errors > 0, device < shape.tolerance, "device {device}: {status:#}");
+    }
+    rig.finish();
+
+    for device in shape.tolerance..2 * shape.tolerance {
+        fs::remove_file(rig.image(device)).unwrap();
+    }
+    rig.import();
+    assert_eq!(rig.status()["state"], "DEGRADED");
+    rig.run("mount tank/data@v1 v1");
+    assert_same_tree(&CORPUS, &rig.path("v1"));
+    assert_same_tree(&rig.path("expected"), &rig.path("tank/data"));
+    rig.finish();
+}
+
+#[test]
+fn on_a_mirror() {
+    main_job(&Rig::default(), Shape::MIRROR, None);
+}
+
+#[test]
+fn on_raidz1() {
+    main_job(&Rig::default(), Shape::RAIDZ1, None);
+}
+
+#[test]
+fn on_raidz2() {
+    main_job(&Rig::default(), Shape::RAIDZ2, None);
+}
+
+#[test]
+fn on_raidz3() {
+    main_job(&Rig::default(), Shape::RAIDZ3, None);
+}
+
+#[test]
+fn on_block_devices() {
+    let rig = Rig::default();
+    let _disks = [0, 1].map(|index| {
+        let disk = LoopDevice::new(&rig.path(format!("backing-{index}")), device_bytes());
+        symlink(disk.path(), rig.image(index)).unwrap();
+        disk
+    });
+    main_job(&rig, Shape::MIRROR, None);
+}
+
+#[test]
+fn with_io_uring_refused() {
+    let rig = Rig::default();
+    without_io_uring(|| main_job(&rig, Shape::MIRROR, Some("pread")));
+}
+
+#[test]
+fn as_an_ordinary_user() {
+    let rig = Rig::default();
+    LazyLock::force(&CORPUS);
+    for dir in [rig.dir(), &rig.path("devices")] {
+        chown(dir, Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    as_nobody(&rig, || main_job(&rig, Shape::MIRROR, None));
+}
+
+#[test]
+fn small_files_on_4_plus_2_take_little_more_than_their_parity() {
+    const FILES: u64 = 8000;
+    let rig = Rig::with_pool(Shape::RAIDZ2, "128M");
+    for index in 0..FILES {
+        let dir = rig.path(format!("tank/class-{}", index / 500));
+        if index % 500 == 0 {
+            fs::create_dir(&dir).unwrap();
+        }
+        fs::write(dir.join(format!("sample-{index}.jpg")), noise(index, 8192)).unwrap();
+    }
+    rig.run("pool sync tank");
+    let ratio = rig.pool_number("allocated") as f64 / (FILES * 8192) as f64;
+    println!("raw space is {ratio:.3} times the files' size");
+    assert!((1.5..=1.75).contains(&ratio), "{ratio}");
+    rig.finish();
+}
