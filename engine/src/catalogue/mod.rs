@@ -69,7 +69,7 @@ impl Catalogue {
                 }
                 Kind::DEADLIST => catalogue.index_deadlist(key.object, Deadlist::decode(value)?),
                 Kind::DAMAGE => {
-                    drop(catalogue.damage.insert((DatasetId(key.object), ObjectId(key.offset))))
+                    catalogue.damage.insert((DatasetId(key.object), ObjectId(key.offset)));
                 }
                 Kind::POOL_PROPERTIES => catalogue.pool_properties = decode_properties(value)?,
                 Kind::SCRUB => catalogue.last_scrub = Some(decode_scrub(value)?),
