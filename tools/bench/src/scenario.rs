@@ -9,6 +9,7 @@ use crate::content::Content;
 use crate::files::{Stream, Tree};
 use crate::options::Workload::{self, *};
 use crate::options::{KIB, MIB, Options};
+use crate::process::check_interrupt;
 use crate::report::median;
 use crate::side::Side;
 
@@ -64,6 +65,7 @@ pub fn tree<'a>(
 /// The median time of the command. A small change before each gives it something to commit.
 pub fn snapshot_milliseconds(side: &dyn Side, prefix: &str) -> Result<f64> {
     let times = (0..SNAPSHOTS).map(|number| {
+        check_interrupt()?;
         let name = format!("{prefix}{number}");
         fs::write(side.root().join("latest"), &name)?;
         Ok(1000.0 * seconds(|| side.snapshot(&name))?)

@@ -1,4 +1,5 @@
 //! Runs the benchmark at tiny sizes, as root, and checks what it prints and what it leaves.
+//! Needs the `cenote` binary of the same profile: run `cargo build` first.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -48,16 +49,27 @@ impl Bench {
 }
 
 #[test]
-fn every_workload_gets_a_figure() {
-    let table = Bench::start("--rounds 1 --side btrfs").finish().unwrap();
+fn every_workload_gets_a_ratio() {
+    let table = Bench::start("--rounds 1").finish().unwrap();
     assert_eq!(table.lines().filter(|line| line.contains(") | ")).count(), 12, "{table}");
+    assert!(!table.contains("| - |"), "{table}");
+}
+
+#[test]
+fn scale_reports_the_daemons_memory() {
+    let table = Bench::start("--only scale").finish().unwrap();
+    assert_eq!(table.matches("peak memory").count(), 2, "{table}");
 }
 
 #[test]
 fn an_interrupt_releases_everything() {
-    let mut bench = Bench::start("--rounds 100000 --side btrfs --only create,list");
-    let mut progress = BufReader::new(bench.child.stderr.as_mut().unwrap()).lines();
-    assert!(progress.any(|line| line.unwrap().contains("Create")));
-    kill_process(Pid::from_child(&bench.child), Signal::INT).unwrap();
-    assert!(bench.finish().unwrap_err().contains("interrupted"));
+    for side in ["btrfs", "cenote"] {
+        // After the first figure the side is mounted, and stays so for its snapshots.
+        let mut bench =
+            Bench::start(&format!("--rounds 9999 --side {side} --only create,snapshot"));
+        let mut progress = BufReader::new(bench.child.stderr.as_mut().unwrap()).lines();
+        assert!(progress.any(|line| line.unwrap().contains("Create")));
+        kill_process(Pid::from_child(&bench.child), Signal::INT).unwrap();
+        assert!(bench.finish().unwrap_err().contains("interrupted"));
+    }
 }
