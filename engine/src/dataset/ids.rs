@@ -35,6 +35,11 @@ impl IdAllocator {
         self.next = self.next.max(id + 1);
     }
 
+    /// Above every id that `directory` has taken, and at most any that it will take.
+    pub fn peek(&self, directory: ObjectId) -> u64 {
+        self.ranges.get(&directory).and_then(|(range, _)| range.clone().next()).unwrap_or(self.next)
+    }
+
     pub fn take(&mut self, directory: ObjectId) -> u64 {
         if self.ranges.len() >= MAX_DIRECTORIES {
             self.ranges.clear();

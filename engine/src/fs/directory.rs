@@ -121,6 +121,11 @@ impl Filesystem {
         })
     }
 
+    /// Divides the cookies of the directory's present names from those of names yet to be added.
+    pub fn next_cookie(&self, directory: ObjectId) -> u64 {
+        self.dataset.ids.lock().peek(directory)
+    }
+
     /// Up to `limit` entries whose cookies are above `after`, without `.` and `..`.
     pub fn list(&self, directory: ObjectId, after: u64, limit: usize) -> Result<Vec<DirEntry>> {
         // Kept across attempts: a listing need not be of one moment.

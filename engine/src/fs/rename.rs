@@ -9,6 +9,7 @@ use crate::damage::first_link;
 use crate::dataset::{Attempt, Transaction, View};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
+use crate::format::items::Target;
 use crate::reserve::Claim;
 use crate::types::{ObjectId, RenameMode, Timestamp};
 
@@ -50,11 +51,16 @@ impl Filesystem {
             };
             require_no_loop(&transaction.view, &moved, from, to)?;
             self.remove_name(transaction, from, source, moved.attributes.kind, now)?;
+            // A name that is never absent keeps its cookie, so a listing meets it exactly once.
+            let arrival = match &occupant {
+                Some((target, _)) => Target { cookie: target.cookie, ..source },
+                None => self.new_target(source.id, to),
+            };
             match occupant {
                 Some((target, other)) if mode == RenameMode::Exchange => {
                     require_no_loop(&transaction.view, &other, to, from)?;
                     self.remove_name(transaction, to, target, other.attributes.kind, now)?;
-                    self.settle_in(transaction, target.id, from, now)?;
+                    self.settle_in(transaction, Target { id: target.id, ..source }, from, now)?;
                 }
                 Some((target, other)) => {
                     // Its own entries are counted as they were before `from` was removed.
@@ -62,7 +68,7 @@ impl Filesystem {
                 }
                 None => {}
             }
-            self.settle_in(transaction, source.id, to, now)?;
+            self.settle_in(transaction, arrival, to, now)?;
             Ok(((), Claim::Housekeeping))
         })
     }
@@ -70,12 +76,12 @@ impl Filesystem {
     fn settle_in(
         &self,
         transaction: &mut Transaction<'_, '_>,
-        id: ObjectId,
+        target: Target,
         slot: Slot<'_>,
         now: Timestamp,
     ) -> Attempt<()> {
-        let mut inode = transaction.inode(id)?;
-        self.add_name(transaction, slot, self.new_target(id, slot), inode.attributes.kind, now)?;
+        let mut inode = transaction.inode(target.id)?;
+        self.add_name(transaction, slot, target, inode.attributes.kind, now)?;
         inode.attributes.changed = now;
         transaction.put_inode(&inode)
     }
