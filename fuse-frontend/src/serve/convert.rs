@@ -127,8 +127,7 @@ pub fn set_attributes(changes: &SetAttr, drop_set_id: bool) -> SetAttributes {
         gid: changes.gid,
         size: changes.size,
         accessed: changes.atime.map(set_time),
-        // The kernel leaves the time of a truncation to the daemon.
-        modified: changes.mtime.map(set_time).or(changes.size.map(|_| SetTime::Now)),
+        modified: changes.mtime.map(set_time),
         drop_set_id,
     }
 }

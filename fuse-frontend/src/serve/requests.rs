@@ -24,17 +24,23 @@ use fuser::{
 
 use super::contents::{Contents, Read};
 use super::convert::{self, ABSENT, CACHE_TIME, GENERATION, id, new_file};
+use super::listing::Listings;
 use super::served::Served;
-use super::{handshake, listing, replies};
+use super::{handshake, replies};
 
 pub struct Server {
     served: Arc<Served>,
     contents: Contents,
+    listings: Listings,
 }
 
 impl Server {
     pub fn new(served: Arc<Served>) -> Self {
-        Self { contents: Contents::new(served.clone()), served }
+        Self {
+            contents: Contents::new(served.clone()),
+            listings: Listings::new(served.clone()),
+            served,
+        }
     }
 
     /// For a call whose reply tells the kernel of a file.
@@ -321,8 +327,7 @@ impl fuser::Filesystem for Server {
         after: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        let lookups = &self.served.lookups;
-        match self.served.call(|fs| listing::fill(fs, lookups, id(dir), after, &mut reply)) {
+        match self.served.call(|fs| self.listings.fill(fs, id(dir), after, &mut reply)) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),
         }
