@@ -3,9 +3,12 @@
 //! Commands run in the rig's own folder. Its pool is named `tank`, is mounted at `./tank`, and
 //! keeps its members in `./devices`.
 
+mod calls;
+mod counts;
 mod data;
 mod loop_device;
 mod process;
+mod python;
 mod tree;
 
 use std::fs::{self, Permissions};
@@ -14,6 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+pub use calls::{errno_of, map_file, open_with, sparse_file};
 pub use data::{noise, overwrite};
 pub use loop_device::LoopDevice;
 pub use process::{Process, complete, succeed, wait_until};
