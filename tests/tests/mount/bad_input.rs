@@ -1,6 +1,7 @@
 //! Bad input gets a message with the cause and the way out, and changes nothing.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 
 use cenote_tests::rig::{LoopDevice, Rig, Shape};
 
@@ -39,7 +40,7 @@ fn pool_create() {
         ("-s 64M mirror new.img nowhere/new.img", &["nowhere", "folder does not exist"]),
         ("-s 64M mirror new.img tiny.img", &["tiny.img", "too small", "64M"]),
         ("-s 1M new.img", &["new.img", "too small"]),
-        ("-s 10E new.img", &["new.img", "no room"]),
+        ("-s 900T new.img", &["new.img", "no room"]),
         ("-f -s 64M mirror new.img devices/0.img", &["0.img", "busy", "export"]),
         ("mirror blank.img link.img", &["link.img", "same device", "once"]),
         ("-s 64M mirror new.img ./new.img", &["new.img", "same device", "once"]),
@@ -95,7 +96,7 @@ fn datasets_and_properties() {
         ("create lake/data", 1, &["no such pool"]),
         ("create tank/taken", 1, &["tank/taken", "not empty"]),
         ("create tank/link", 1, &["symbolic link"]),
-        ("create -o recordsize=3K tank/new", 1, &["recordsize", "power of two"]),
+        ("create -o recordsize=3K tank/new", 1, &["recordsize", "power of 2"]),
         ("create -o colour=red tank/new", 1, &["colour"]),
         ("create -o compression tank/new", 2, &["property=value"]),
         ("set readonly=on compression=best tank/data", 1, &["compression", "lz4"]),
@@ -130,11 +131,13 @@ fn datasets_and_properties() {
 fn force_leaves_no_trace_of_what_a_device_held() {
     let rig = Rig::default();
     let disk = LoopDevice::new(&rig.path("backing"), (64 << 20) + 1536);
-    std::os::unix::fs::symlink(disk.path(), rig.image(0)).unwrap();
-    rig.shell("mkfs.ext4 -q devices/0.img; mkdir mounted; mount devices/0.img mounted");
+    symlink(disk.path(), rig.image(0)).unwrap();
+    rig.shell("mkfs.ext4 -q devices/0.img");
+    // A mounted filesystem holds its device in the same way.
+    let holder = File::options().read(true).custom_flags(libc::O_EXCL).open(disk.path()).unwrap();
     let create = "pool create -f -m tank tank devices/0.img";
     assert!(rig.fail(create).contains("busy"));
-    rig.shell("umount mounted");
+    drop(holder);
     // A partition table's backup lies in the last 512 bytes, beyond the last whole sector.
     rig.shell("printf 'EFI PART' | dd of=devices/0.img bs=512 seek=$((131072 + 2)) conv=fsync");
     assert_ne!(rig.shell("wipefs devices/0.img"), "");
