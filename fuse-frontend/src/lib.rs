@@ -10,6 +10,6 @@ mod error;
 mod mount;
 mod serve;
 
-pub use attach::{check_available, clear_dead, isolated, mounted_datasets};
+pub use attach::{can_nest, check_available, clear_dead, isolated, mounted_datasets};
 pub use error::MountError;
 pub use mount::Mount;

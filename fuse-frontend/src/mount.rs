@@ -68,6 +68,12 @@ impl Mount {
         }
     }
 
+    /// Shows the directory at the relative path `dir` as a link to `target`, or as itself again.
+    /// It stands in for a mount on that directory, where [`can_nest`](crate::can_nest) is false.
+    pub fn point(&self, dir: &Path, target: Option<&Path>) -> std::io::Result<()> {
+        self.served.point(dir, target)
+    }
+
     /// How many requests the kernel has made.
     pub fn requests(&self) -> u64 {
         self.served.requests()

@@ -35,6 +35,11 @@ pub fn check_available() -> Result<(), MountError> {
     }
 }
 
+/// Whether this process can mount inside one of its own mounts.
+pub fn can_nest() -> bool {
+    may_mount()
+}
+
 /// The dataset and the place of every Cenote mount, served or not, in the order they were made.
 pub fn mounted_datasets() -> io::Result<Vec<(String, PathBuf)>> {
     let entries = table::read()?.into_iter().filter(Entry::is_cenote);

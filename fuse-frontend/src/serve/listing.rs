@@ -47,7 +47,8 @@ impl Listings {
                 reply.add_without_attr(INodeNo(id.0), cookie, FileType::Directory, name);
             }
         }
-        for entry in entries.into_iter().take_while(|entry| entry.cookie < end) {
+        for mut entry in entries.into_iter().take_while(|entry| entry.cookie < end) {
+            entry.attributes = entry.attributes.map(|file| self.served.signposts.show(file));
             let (cookie, name) = (entry.cookie, OsStr::from_bytes(&entry.name));
             let full = match &entry.attributes {
                 Some(known) => reply.add(cookie, name, &CACHE_TIME, &file_attr(known), GENERATION),

@@ -9,6 +9,7 @@ mod lookups;
 mod replies;
 mod requests;
 mod served;
+mod signposts;
 mod zero_pages;
 
 pub use requests::Server;

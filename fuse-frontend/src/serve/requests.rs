@@ -48,7 +48,8 @@ impl Server {
         &self,
         find: impl Fn(&Filesystem) -> cenote_engine::Result<Attributes>,
     ) -> Result<Attributes, Errno> {
-        self.served.call(find).inspect(|file| self.served.lookups.remember(file.id))
+        let found = self.served.call(find).map(|file| self.served.signposts.show(file));
+        found.inspect(|file| self.served.lookups.remember(file.id))
     }
 
     fn make(&self, dir: INodeNo, name: Option<&OsStr>, file: NewFile) -> Result<Attributes, Errno> {
@@ -103,7 +104,8 @@ impl fuser::Filesystem for Server {
     }
 
     fn getattr(&self, _: &Request, file: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        replies::attributes(reply, self.served.call(|fs| fs.attributes(id(file))));
+        let found = self.served.call(|fs| fs.attributes(id(file)));
+        replies::attributes(reply, found.map(|file| self.served.signposts.show(file)));
     }
 
     fn setattr(
@@ -125,10 +127,13 @@ impl fuser::Filesystem for Server {
             }
             self.contents.set_attributes(fs, id(file), &wanted)
         });
-        replies::attributes(reply, outcome);
+        replies::attributes(reply, outcome.map(|file| self.served.signposts.show(file)));
     }
 
     fn readlink(&self, _: &Request, file: INodeNo, reply: ReplyData) {
+        if let Some(target) = self.served.signposts.target(id(file)) {
+            return reply.data(&target);
+        }
         match self.served.call(|fs| fs.read(id(file), 0, libc::PATH_MAX as usize)) {
             Ok(target) => reply.data(&target),
             Err(errno) => reply.error(errno),

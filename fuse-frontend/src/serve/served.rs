@@ -1,6 +1,8 @@
 //! The dataset behind a mount, shared by the serving threads and the mount's owner.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, process, thread};
@@ -11,12 +13,14 @@ use parking_lot::RwLock;
 
 use super::convert::errno;
 use super::lookups::Lookups;
+use super::signposts::Signposts;
 
 pub struct Served {
     /// `None` once closed. The kernel may go on sending requests, from a detached mount.
     filesystem: RwLock<Option<Filesystem>>,
     pub(super) read_only: bool,
     pub(super) lookups: Lookups,
+    pub(super) signposts: Signposts,
     notifier: OnceLock<Notifier>,
     requests: AtomicU64,
 }
@@ -27,6 +31,7 @@ impl Served {
             read_only: filesystem.is_read_only(),
             filesystem: RwLock::new(Some(filesystem)),
             lookups: Lookups::default(),
+            signposts: Signposts::default(),
             notifier: OnceLock::new(),
             requests: AtomicU64::new(0),
         }
@@ -66,6 +71,20 @@ impl Served {
 
     pub fn requests(&self) -> u64 {
         self.requests.load(Ordering::Relaxed)
+    }
+
+    /// Shows the directory at the relative path `dir` as a link to `target`, or as itself again.
+    pub fn point(&self, dir: &Path, target: Option<&Path>) -> io::Result<()> {
+        let descend = |fs: &Filesystem| {
+            dir.iter().try_fold((ObjectId::ROOT, ObjectId::ROOT), |(_, parent), name| {
+                Ok((parent, fs.lookup(parent, name.as_bytes())?.id))
+            })
+        };
+        let (parent, id) =
+            self.work(descend).map_err(|errno| io::Error::from_raw_os_error(errno.code()))?;
+        self.signposts.set(id, target);
+        let notice = self.notifier.get().zip(dir.file_name());
+        notice.map_or(Ok(()), |(kernel, name)| kernel.inval_entry(INodeNo(parent.0), name))
     }
 
     /// Counts a request that needs no call of its own.

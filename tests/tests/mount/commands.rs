@@ -6,6 +6,8 @@ use std::os::unix::fs::symlink;
 
 use cenote_tests::rig::{Rig, Shape, binary, noise, wait_until};
 
+use crate::sandbox::{as_nobody, give_to_nobody};
+
 fn words(text: &str) -> Vec<&str> {
     text.split_whitespace().collect()
 }
@@ -117,6 +119,37 @@ fn mounts_nest_and_follow_their_properties() {
     assert_eq!(fs::read(rig.path("tank/a/b/file")).unwrap(), b"content");
     assert!(rig.status()["mounts"][2]["requests"].as_u64().unwrap() > 0);
     rig.finish();
+}
+
+#[test]
+fn an_ordinary_users_inner_mounts_are_reached_through_links() {
+    let rig = Rig::default();
+    give_to_nobody(&rig);
+    as_nobody(&rig, || {
+        rig.create_pool(Shape::MIRROR, "64M");
+        rig.run("create -p tank/a/b");
+        fs::write(rig.path("tank/a/b/file"), "content").unwrap();
+        assert_eq!(rig.shell("ls -F tank; ls -F tank/a/"), "a@\nb@");
+        assert_eq!(rig.run("list -Ho name ./tank/a/b/file"), "tank/a/b");
+        assert!(fs::remove_file(rig.path("tank/a")).is_err());
+        rig.run("snapshot -r tank@v1");
+        rig.run("mount tank@v1 tank/a/v1");
+        assert_eq!(rig.shell("ls -F tank/a/v1/"), "a/", "no link is stored");
+        rig.run("unmount tank/a");
+        assert_eq!(rig.shell("ls -F tank"), "a/");
+        rig.run("mount -a");
+        rig.run("set readonly=on tank");
+
+        rig.kill_daemon();
+        assert!(fs::write(rig.path("tank/a/b/late"), "").is_err());
+        rig.import();
+        assert_eq!(fs::read(rig.path("tank/a/b/file")).unwrap(), b"content");
+        rig.run("set readonly=off tank");
+        rig.run("destroy -r tank/a");
+        assert_eq!(rig.shell("ls tank"), "");
+        rig.finish();
+        assert_mounted(&rig, "");
+    });
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Real files go in, devices are damaged and lost, and every byte comes back.
 
 use std::fs;
-use std::os::unix::fs::{chown, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -10,7 +10,7 @@ use cenote_tests::rig::{
     LoopDevice, Rig, Shape, assert_same_tree, copy_tree, noise, overwrite, succeed, target_dir,
 };
 
-use crate::sandbox::{NOBODY, as_nobody, without_io_uring};
+use crate::sandbox::{as_nobody, give_to_nobody, without_io_uring};
 
 /// `CENOTE_LONG=1` takes all of `/usr/share`, where the default is its first thousand files.
 static LONG: LazyLock<bool> = LazyLock::new(|| std::env::var_os("CENOTE_LONG").is_some());
@@ -61,7 +61,7 @@ fn main_job(rig: &Rig, shape: Shape, backend: Option<&str>) {
         assert_eq!(rig.run("pool get -H -o value backend tank"), backend);
     }
     rig.run("create tank/data");
-    for copy in ["tank/data", "expected"] {
+    for copy in ["tank/data/.", "expected"] {
         copy_tree(&CORPUS, &rig.path(copy));
     }
     rig.run("snapshot tank/data@v1");
@@ -135,9 +135,7 @@ fn with_io_uring_refused() {
 fn as_an_ordinary_user() {
     let rig = Rig::default();
     LazyLock::force(&CORPUS);
-    for dir in [rig.dir(), &rig.path("devices")] {
-        chown(dir, Some(NOBODY), Some(NOBODY)).unwrap();
-    }
+    give_to_nobody(&rig);
     as_nobody(&rig, || main_job(&rig, Shape::MIRROR, None));
 }
 

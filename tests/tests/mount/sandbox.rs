@@ -47,6 +47,10 @@ pub fn with_own_devices(rig: &Rig, fuse: bool, test: impl FnOnce() + Send) {
     });
 }
 
+pub fn give_to_nobody(rig: &Rig) {
+    rig.shell(&format!("chown -R {NOBODY}:{NOBODY} ."));
+}
+
 pub fn as_nobody(rig: &Rig, test: impl FnOnce() + Send) {
     with_own_devices(rig, true, || {
         open_the_way_to(&target_dir());

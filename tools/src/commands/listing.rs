@@ -112,8 +112,8 @@ fn select(client: &Client, selection: &Selection, usual: Kind) -> (Vec<Subject>,
 
 fn containing(client: &Client, path: &str) -> Result<String> {
     let full = Path::new(path).canonicalize().with_context(|| format!("cannot open '{path}'"))?;
-    let around = mount::all(client)?.into_iter().filter(|mount| full.starts_with(&mount.path));
-    let innermost = around.max_by_key(|mount| mount.path.as_os_str().len());
+    let around = mount::all(client)?.into_iter().filter(|mount| full.starts_with(&mount.real_path));
+    let innermost = around.max_by_key(|mount| mount.real_path.as_os_str().len());
     Ok(innermost.with_context(|| format!("'{path}' is not in a Cenote filesystem"))?.dataset)
 }
 

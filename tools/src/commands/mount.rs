@@ -77,7 +77,7 @@ fn matching(client: &Client, target: &str) -> Result<Vec<MountReport>> {
     mounts.retain(|mount| mount.dataset == target);
     if mounts.is_empty() {
         let path = paths::resolve(&paths::absolute(Path::new(target))?);
-        mounts.extend(all(client)?.into_iter().filter(|mount| mount.path == path));
+        mounts.extend(all(client)?.into_iter().filter(|mount| mount.real_path == path));
     }
     match client.datasets(target, 0, false) {
         _ if !mounts.is_empty() => Ok(mounts),

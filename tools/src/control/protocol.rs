@@ -80,6 +80,8 @@ pub struct PoolReport {
 pub struct MountReport {
     pub dataset: String,
     pub path: PathBuf,
+    /// Where `path` leads, which differs for an ordinary user's inner mounts.
+    pub real_path: PathBuf,
     /// How many the kernel has sent since it was mounted.
     pub requests: u64,
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags};
 
-use crate::host;
+use crate::{host, paths};
 
 pub struct RunDir {
     handle: File,
@@ -30,7 +30,7 @@ impl RunDir {
             let (path, variable) = (path.display(), Self::VARIABLE);
             anyhow::anyhow!("cannot use '{path}': {error}; set {variable} to a private folder")
         })?;
-        Ok(Self { handle, path })
+        Ok(Self { handle, path: paths::resolve(&path) })
     }
 
     pub fn path(&self) -> &Path {
@@ -48,6 +48,11 @@ impl RunDir {
     /// The log's path as people can use it.
     pub fn log_name(&self, pool: &str) -> String {
         format!("{}/{pool}.log", self.path.display())
+    }
+
+    /// A place to mount a dataset that cannot be mounted where it belongs.
+    pub fn mountpoint(&self, dataset: &str) -> PathBuf {
+        self.path.join("mounts").join(dataset.replace('/', "+"))
     }
 
     /// The pools that have a socket, in order. Their daemons may be dead.

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use cenote_engine::{DatasetInfo, Engine, Error, PropertySource};
 
-use super::mounts::{Mounts, Placement, remove_implied_folder};
+use super::mountpoints::remove_implied_folder;
+use super::mounts::{Mounts, Placement};
 use crate::properties::{self, Setting};
 use crate::{host, names};
 

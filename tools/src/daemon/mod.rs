@@ -6,6 +6,7 @@
 
 mod datasets;
 mod launch;
+mod mountpoints;
 mod mounts;
 mod open;
 mod server;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use launch::{obey_launcher, start};
-pub use mounts::clear_dead_mounts;
+pub use mountpoints::clear_dead_mounts;
 pub use open::{Orders, Task};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

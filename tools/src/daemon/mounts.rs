@@ -2,19 +2,22 @@
 //!
 //! Mounts nest, so one can come or go only while nothing of ours is mounted below it. Every
 //! change takes down what is in the way, deepest first, and then puts it back.
+//!
+//! An ordinary user's mounts cannot really nest. An inner one is made in the run folder, and the
+//! outer one shows a link to it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
-use cenote_engine::{DatasetInfo, Engine, PropertySource};
-use cenote_fuse::{Mount, MountError, clear_dead, isolated};
+use anyhow::{Result, anyhow, bail};
+use cenote_engine::{DatasetInfo, Engine};
+use cenote_fuse::{Mount, MountError};
 
+use super::mountpoints;
 use crate::control::RunDir;
 use crate::control::protocol::MountReport;
-use crate::paths::{self, Provisional};
 use crate::{names, properties};
 
 /// A job that was just killed, or a passing `df`, holds a mount for a moment.
@@ -49,8 +52,10 @@ impl Mounts {
 
     /// Notices what `umount` has removed.
     pub fn forget_unmounted(&mut self) {
-        if self.table.extract_if(.., |(_, mount)| !mount.is_alive()).count() > 0 {
-            self.record(None);
+        for index in (0..self.table.len()).rev() {
+            if !self.table[index].1.is_alive() {
+                self.remove(index);
+            }
         }
     }
 
@@ -68,6 +73,7 @@ impl Mounts {
         let describe = |(placement, mount): &(Placement, Mount)| MountReport {
             dataset: placement.dataset.clone(),
             path: placement.path.clone(),
+            real_path: mount.path().to_owned(),
             requests: mount.requests(),
         };
         self.table.iter().map(describe).collect()
@@ -84,7 +90,7 @@ impl Mounts {
             let path = placement.path.display();
             let error = match unmount_patiently(mount, force) {
                 Ok(()) => {
-                    removed.push(self.table.remove(index).0);
+                    removed.push(self.remove(index));
                     continue;
                 }
                 Err(MountError::Busy) => anyhow!(
@@ -95,7 +101,6 @@ impl Mounts {
             };
             return self.restore(removed, Err(error));
         }
-        self.record(None);
         Ok(removed)
     }
 
@@ -120,7 +125,7 @@ impl Mounts {
     }
 
     pub fn mount(&mut self, Placement { dataset, path }: Placement) -> Result<()> {
-        let path = self.locate(&path)?;
+        let path = mountpoints::locate(&path, &self.paths(|_| true))?;
         if let Some((other, _)) = self.table.iter().find(|(other, _)| other.path == path) {
             let (other, path) = (&other.dataset, path.display());
             bail!("'{other}' is mounted at '{path}'; unmount it or choose another mountpoint");
@@ -134,51 +139,48 @@ impl Mounts {
     fn attach(&mut self, placement: Placement) -> Result<()> {
         let Placement { dataset, path } = &placement;
         let filesystem = self.engine.open(dataset)?;
-        // A dead daemon may have used another run folder, and left no record in ours.
-        cenote_mounts(|other| other.starts_with(path))?.try_for_each(|other| clear_dead(&other))?;
-        let made = on_own_mounts(|| {
-            let mut made = Provisional::default();
-            made.create_mountpoint(path).map(|()| made)
+        let aside = self.enclosing(path).map(|_| self.run_dir.mountpoint(dataset));
+        let real_path = aside.as_ref().unwrap_or(path);
+        mountpoints::clear_dead_below(real_path)?;
+        self.record(Some(real_path));
+        let mount = mountpoints::with_folders(&[path, real_path], || {
+            Ok(Mount::new(filesystem, dataset, real_path)?)
         })?;
-        self.record(Some(path));
-        match Mount::new(filesystem, dataset, path) {
-            Ok(mount) => self.table.push((placement, mount)),
-            Err(error) => {
-                return on_own_mounts(|| {
-                    drop(made);
-                    Err(error.into())
-                });
+        let signposted =
+            self.enclosing(path).map(|(outer, dir)| outer.point(dir, Some(mount.path())));
+        self.table.push((placement, mount));
+        Ok(signposted.unwrap_or(Ok(()))?)
+    }
+
+    /// If a mount cannot be made at `path` because that is inside another: the other, and the
+    /// rest of the path.
+    fn enclosing<'a>(&self, path: &'a Path) -> Option<(&Mount, &'a Path)> {
+        let mut outward = self.table.iter().rev().filter(|_| !cenote_fuse::can_nest());
+        outward.find_map(|(outer, mount)| Some((mount, path.strip_prefix(&outer.path).ok()?)))
+    }
+
+    /// Drops the entry of a mount that has ended, and whatever stood in for it.
+    fn remove(&mut self, index: usize) -> Placement {
+        let (placement, mount) = self.table.remove(index);
+        if mount.path() != placement.path {
+            mountpoints::remove_folder(mount.path());
+            if let Some((outer, dir)) = self.enclosing(&placement.path)
+                && let Err(error) = outer.point(dir, None)
+            {
+                tracing::warn!(placement.dataset, %error, "cannot remove the link to a mount");
             }
         }
-        made.keep();
-        Ok(())
+        self.record(None);
+        placement
     }
 
     /// Refuses a mount point where a new mount would hide something.
     pub fn require_vacant(&self, path: &Path) -> Result<()> {
-        self.locate(path).and_then(|_| on_own_mounts(|| paths::require_vacant(path)))
-    }
-
-    /// Follows the links in `path`, except inside the pool: whoever can write to a dataset could
-    /// otherwise steer its child's mount onto, say, `/etc`.
-    fn locate(&self, path: &Path) -> Result<PathBuf> {
-        let ours = self.paths(|_| true);
-        on_own_mounts(|| {
-            for link in path.ancestors().filter(|part| part.is_symlink()) {
-                let folder = paths::resolve(link.parent().unwrap_or(link));
-                ensure!(
-                    !ours.iter().any(|mount| folder.starts_with(mount)),
-                    "'{}' is a symbolic link inside the pool; remove it or choose another \
-                     mountpoint",
-                    link.display()
-                );
-            }
-            Ok(paths::resolve(path))
-        })
+        mountpoints::require_vacant(&mountpoints::locate(path, &self.paths(|_| true))?)
     }
 
     fn record(&self, upcoming: Option<&Path>) {
-        let paths = self.table.iter().map(|(placement, _)| placement.path.as_path());
+        let paths = self.table.iter().map(|(_, mount)| mount.path());
         let paths: Vec<_> = paths.chain(upcoming).collect();
         if let Err(error) = self.run_dir.record_mounts(&self.pool, &paths) {
             tracing::warn!(%error, "cannot record the mounts");
@@ -194,38 +196,4 @@ fn unmount_patiently(mount: &mut Mount, force: bool) -> Result<(), MountError> {
             outcome => return outcome,
         }
     }
-}
-
-/// Removes the empty folder that a filesystem has left, unless someone chose that folder.
-pub(super) fn remove_implied_folder(dataset: &DatasetInfo) {
-    if let Some(path) = properties::mountpoint(dataset)
-        && dataset.properties["mountpoint"].source != PropertySource::Local
-    {
-        // A folder that holds something, or is gone already, needs no comment.
-        let _ = isolated(None, || std::fs::remove_dir(path));
-    }
-}
-
-/// Every use of a path that may lead into the pool goes through here; `isolated` says why.
-fn on_own_mounts<T: Send>(call: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    isolated(None, || Ok(call()))?
-}
-
-/// Removes the mounts that a pool's dead daemon left.
-pub fn clear_dead_mounts(run_dir: &RunDir, pool: &str) -> Result<()> {
-    let recorded = run_dir.recorded_mounts(pool);
-    for path in cenote_mounts(|path| recorded.iter().any(|known| known == path))? {
-        match clear_dead(&path) {
-            // Another pool has been mounted there since.
-            Err(MountError::Served(_)) => {}
-            outcome => outcome?,
-        }
-    }
-    Ok(run_dir.record_mounts(pool, &[])?)
-}
-
-/// The chosen among all pools' mounts, newest first.
-fn cenote_mounts(chosen: impl Fn(&Path) -> bool) -> Result<impl Iterator<Item = PathBuf>> {
-    let mounts = cenote_fuse::mounted_datasets()?.into_iter().rev();
-    Ok(mounts.map(|(_, path)| path).filter(move |path| chosen(path)))
 }

@@ -85,7 +85,7 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             let service = Service::start(engine, &devices, run_dir, id_lock, settings.cache_size)?;
             // Dead mounts fail their callers. They go as late as possible, because until the new
             // mounts are up a job would reach the disk underneath.
-            let cleared = super::mounts::clear_dead_mounts(run_dir, &pool);
+            let cleared = super::mountpoints::clear_dead_mounts(run_dir, &pool);
             let mut problems = Vec::from_iter(cleared.err().map(|error| error.to_string()));
             if mount {
                 problems.extend(service.mount_all()?);

@@ -10,7 +10,8 @@ use cenote_pool::Health;
 use cenote_pool::io::Devices;
 use parking_lot::Mutex;
 
-use super::mounts::{Mounts, Placement, remove_implied_folder};
+use super::mountpoints::remove_implied_folder;
+use super::mounts::{Mounts, Placement};
 use crate::control::RunDir;
 use crate::control::protocol::PoolReport;
 use crate::properties::{CACHE_SIZE, CacheSize};
