@@ -10,14 +10,14 @@ use parking_lot::MutexGuard;
 use zerocopy::IntoBytes;
 
 use crate::buffer::Buffer;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::frame;
 use crate::format::label::{Geometry, TABLE_SLOTS};
 use crate::format::pointer::{Codec, HashForm, Pointer};
 use crate::format::root::{LogMark, Root, Seal, TablePlace};
 use crate::format::space::SpaceChange;
 use crate::format::table::Table;
-use crate::headers::{write_bad_labels, write_everywhere};
+use crate::headers::{write_bad_labels, write_everywhere, write_table};
 use crate::options::Entropy;
 use crate::pool::{Committed, Pool};
 use crate::record::{Encoded, Provisional, Writer};
@@ -56,12 +56,17 @@ impl Pool {
     /// Allows writes, and repeats the imported root. That retires the root before it, whose space
     /// looks free, without allocating anything and without disturbing the intent log.
     pub fn activate(&self) -> Result<()> {
-        self.store.members.writable.store(true, SeqCst);
+        let members = &self.store.members;
+        members.writable.store(true, SeqCst);
         let root = self.committed.lock().root.clone();
-        write_bad_labels(&self.store.members, root.pool_id)?;
-        // A crash may have left this root on some members only, and the others' is about to
-        // lose its table.
-        self.write_root(&root)?;
+        write_bad_labels(members, root.pool_id)?;
+        // Members that lack this root are given it first, table before root. So each can stand
+        // alone after a crash, and none is ever more than one root ahead of another.
+        if let Some(table) = { self.committed.lock().unshared_table.take() } {
+            write_table(members, &table, root.table.slot)?;
+            members.flush(members.working())?;
+            self.write_root(&root)?;
+        }
         self.begin_commit()?.finish(root.payload, root.log, PoolState::Active)
     }
 
@@ -125,7 +130,6 @@ impl Commit<'_> {
         let seal = Seal { pool_id: root.pool_id.into(), txg: txg.0.into() };
         write_everywhere(members, &frame::encode(frame::SEAL, seal.as_bytes()), Geometry::seal)?;
 
-        self.committed.older_table_slot = self.committed.root.table.slot;
         (self.committed.root, self.committed.next_txg) = (root, txg.next());
         members.durable.store(txg.0, SeqCst);
         members.writable.store(state == PoolState::Active, SeqCst);
@@ -160,9 +164,8 @@ impl Commit<'_> {
         let (pool, committed) = (self.pool, &mut *self.committed);
         let members = &pool.store.members;
         let mut place = committed.root.table;
-        let protected = [place.slot, committed.older_table_slot];
-        let slot = (0..TABLE_SLOTS as u8).find(|slot| !protected.contains(slot));
-        let slot = slot.expect("two roots protect two of three slots");
+        // Slots are used in turn, so the two protected roots use this one and the one before it.
+        let slot = (place.slot + 1) % TABLE_SLOTS as u8;
         loop {
             let (entries, member_changes) = members.entries(committed.session.id.get());
             let allocator = pool.store.allocator.lock();
@@ -180,13 +183,9 @@ impl Commit<'_> {
             drop(allocator);
             if let Some(table) = table {
                 let bytes = Buffer::copy_of(&table.encode());
-                if members.all.iter().any(|at| at.geometry.table_slot_bytes() < bytes.len() as u64)
-                {
-                    return Err(Error::Malformed("label"));
-                }
                 let hash = blake3::hash(&bytes).into();
                 place = TablePlace { slot, bytes: (bytes.len() as u32).into(), hash };
-                write_everywhere(members, &bytes, |geometry, end| geometry.table(end, slot))?;
+                write_table(members, &bytes, slot)?;
             }
             members.flush(members.working())?;
             if members.changes() == member_changes {

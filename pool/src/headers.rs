@@ -7,7 +7,6 @@ use crate::error::{Error, Result};
 use crate::format::frame;
 use crate::format::label::{End, FIXED_SECTORS, Geometry, Label};
 use crate::format::root::{Root, Seal, TablePlace};
-use crate::format::table::Table;
 use crate::io::{Backend, Batch, DeviceSlot};
 use crate::members::{Members, Writes};
 use crate::status::Identity;
@@ -102,7 +101,7 @@ pub(crate) fn read_table(
     backend: &dyn Backend,
     surveys: &[Survey],
     place: TablePlace,
-) -> Result<Table> {
+) -> Result<Buffer> {
     let bytes = u64::from(place.bytes);
     let mut copies = surveys.iter().flat_map(|survey| End::BOTH.map(|end| (survey, end)));
     let intact = copies.find_map(|(survey, end)| {
@@ -114,7 +113,7 @@ pub(crate) fn read_table(
         copy.resize(bytes as usize);
         (blake3::hash(&copy) == place.hash).then_some(copy)
     });
-    Table::decode(&intact.ok_or(Error::Damaged)?)
+    intact.ok_or(Error::Damaged)
 }
 
 /// Writes `content` at both ends of every working member.
@@ -130,6 +129,13 @@ pub(crate) fn write_everywhere(
         }
     }
     members.write(writes)
+}
+
+pub(crate) fn write_table(members: &Members, table: &Buffer, slot: u8) -> Result<()> {
+    if members.all.iter().any(|member| member.geometry.table_slot_bytes() < table.len() as u64) {
+        return Err(Error::Malformed("label"));
+    }
+    write_everywhere(members, table, |geometry, end| geometry.table(end, slot))
 }
 
 /// Rewrites each label that is not as it should be, and returns how many there were. An intact

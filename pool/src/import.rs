@@ -29,7 +29,6 @@ impl Pool {
     ) -> Result<(Self, T)> {
         let surveys = survey_all(&*backend)?;
         let mut roots: Vec<&Root> = surveys.iter().flat_map(|survey| &survey.roots).collect();
-        // A crashed import can leave a root with the same number as a later, longer-lived one.
         roots.sort_by_key(|root| std::cmp::Reverse((root.txg, has_served(root), root.session.id)));
         roots.dedup();
         if roots[0].state == PoolState::Destroyed {
@@ -37,18 +36,32 @@ impl Pool {
         }
         let sealed = surveys.iter().map(|survey| survey.sealed).max().unwrap_or_default();
         let newest = roots[0].txg.max(sealed);
+        let is_newest_found = roots[0].txg == newest;
+        // Two crashed imports that did not see each other share a table slot. Either root only
+        // repeats an earlier one, so passing over it loses nothing.
+        let is_orphaned =
+            |root: &Root| !has_served(root) && read_table(&*backend, &surveys, root.table).is_err();
+        while roots.len() > 1 && is_orphaned(roots[0]) {
+            roots.remove(0);
+        }
 
         let open = |root: &Root| {
-            let table = read_table(&*backend, &surveys, root.table)?;
+            let stored_table = read_table(&*backend, &surveys, root.table)?;
+            let table = Table::decode(&stored_table)?;
             let members = assemble(&backend, &surveys, &table, root, options)?;
-            // Number past everything seen, in a ring slot other than the one being built on.
-            let mut first_txg = newest.next();
+            // An absent member may hold the root after the newest, and this session is about to
+            // overwrite what that points to. So number past it too, in a ring slot other than
+            // the one being built on.
+            let mut first_txg = newest.next().next();
             if (first_txg.0 - root.txg.0).is_multiple_of(RING_ROOTS) {
                 first_txg = first_txg.next();
             }
             let session = Session { id: entropy.next_u64().into(), first_txg: first_txg.0.into() };
             let name = options.new_name.clone().unwrap_or_else(|| root.name.clone());
             let pool = Self::new(members, &table, root.clone(), session, name, limits);
+            if surveys.iter().any(|survey| !survey.roots.contains(root)) {
+                pool.committed.lock().unshared_table = Some(stored_table);
+            }
             let loaded = load(&pool)?;
             if !options.read_only {
                 pool.load_space()?;
@@ -56,7 +69,6 @@ impl Pool {
             Ok((pool, loaded))
         };
 
-        let is_newest_found = roots[0].txg == newest;
         let error = match is_newest_found.then(|| open(roots[0])) {
             Some(Err(error @ (Error::Damaged | Error::Malformed(_) | Error::SpaceDamaged))) => {
                 error

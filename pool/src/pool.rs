@@ -33,10 +33,10 @@ pub(crate) struct Committed {
     /// The most recent ones, this one last.
     pub sessions: Vec<Session>,
     pub space_log: SpaceLog,
-    /// The table slot of the root before `root`, which is protected too.
-    pub older_table_slot: u8,
     /// The allocator's count of changes that the stored table reflects; `None` forces a rewrite.
     pub table_changes: Option<u64>,
+    /// The imported root's table, if some member lacks that root.
+    pub unshared_table: Option<Buffer>,
 }
 
 pub struct Pool {
@@ -84,12 +84,12 @@ impl Pool {
             id: root.pool_id,
             committed: Mutex::new(Committed {
                 next_txg: Txg(session.first_txg.get()),
-                older_table_slot: root.table.slot,
                 root,
                 session,
                 sessions,
                 space_log: SpaceLog::new(limits.space_log_records),
                 table_changes: None,
+                unshared_table: None,
             }),
         }
     }
