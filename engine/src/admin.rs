@@ -176,7 +176,10 @@ impl Engine {
             self.refresh_open_datasets(&catalogue);
         }
         shared.signals.want_maintenance();
-        shared.commit(&mut turn)
+        shared.commit(&mut turn)?;
+        drop(turn);
+        self.release_deferred();
+        Ok(())
     }
 
     /// Sets each property that has a value; the others are inherited again.

@@ -161,6 +161,7 @@ impl Engine {
     /// Commits, and goes on until all that has been deleted or destroyed is free again.
     pub fn sync(&self) -> Result<()> {
         let shared = &self.shared;
+        self.release_deferred();
         shared.commit_through(shared.open_txg())?;
         while shared.reclaim_step()? {}
         if shared.pool.has_retired_space() {
@@ -168,6 +169,20 @@ impl Engine {
             shared.pool.wait_for_readers();
         }
         Ok(())
+    }
+
+    /// Deletes the orphans that waited for space, as far as there is some now.
+    pub(crate) fn release_deferred(&self) {
+        let open = self.shared.datasets.lock();
+        let waiting = open.values().filter(|dataset| !dataset.deferred_orphans.lock().is_empty());
+        let waiting: Vec<_> = waiting.map(|dataset| dataset.id).collect();
+        drop(open);
+        for id in waiting {
+            let files = Filesystem::open(&self.shared, id);
+            if let Err(error) = files.and_then(|files| files.release_deferred()) {
+                tracing::warn!(%error, dataset = id.0, "deleted files could not be freed yet");
+            }
+        }
     }
 
     /// Takes over from a resilver, if one is running.

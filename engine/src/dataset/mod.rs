@@ -64,6 +64,8 @@ pub struct Dataset {
     pub ids: Mutex<IdAllocator>,
     /// Files that may have become orphans in this session; the tree has the last word.
     pub orphans: Mutex<FxHashSet<ObjectId>>,
+    /// Orphans that nobody uses, and that a full pool had no room to delete.
+    pub deferred_orphans: Mutex<FxHashSet<ObjectId>>,
     /// Each user holds a clone.
     pub users: Arc<()>,
 }
@@ -92,6 +94,7 @@ impl Dataset {
             }),
             ids: Mutex::new(IdAllocator::new(contents.next_object)),
             orphans: Mutex::default(),
+            deferred_orphans: Mutex::default(),
             users: Arc::default(),
         }
     }

@@ -3,6 +3,8 @@
 //! A file that loses its last name may still be open, so it becomes an orphan: listed in the tree,
 //! and deleted when its user lets go, at unmount, or at the next import.
 
+use cenote_pool::Error as PoolError;
+
 use super::Filesystem;
 use super::directory::Slot;
 use super::inodes::Items;
@@ -93,9 +95,16 @@ impl Filesystem {
         outcome
     }
 
-    /// Goes ahead on a read-only dataset too: no name leads to the file.
+    /// Tries again to delete the orphans that had to wait for space.
+    pub(crate) fn release_deferred(&self) -> Result<()> {
+        let deferred = std::mem::take(&mut *self.dataset.deferred_orphans.lock());
+        deferred.into_iter().map(|id| self.delete_orphan(id)).fold(Ok(()), Result::and)
+    }
+
+    /// Goes ahead on a read-only dataset too: no name leads to the file. Deleting what a snapshot
+    /// keeps takes space, and the user who let go will not ask again, so that may be deferred.
     fn delete_orphan(&self, id: ObjectId) -> Result<()> {
-        self.shared.change(&self.dataset, |transaction| {
+        let outcome = self.shared.change(&self.dataset, |transaction| {
             let orphan = Kind::ORPHAN.key(id.0, 0);
             if transaction.get(orphan)?.is_none() {
                 return Ok(((), Claim::Freeing));
@@ -110,6 +119,11 @@ impl Filesystem {
             transaction.delete(Kind::INODE.key(id.0, 0))?;
             transaction.delete(orphan)?;
             Ok(((), inode.removal_claim(&transaction.view)))
-        })
+        });
+        if outcome != Err(PoolError::NoSpace.into()) {
+            return outcome;
+        }
+        self.dataset.deferred_orphans.lock().insert(id);
+        Ok(())
     }
 }
