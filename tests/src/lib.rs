@@ -1,6 +1,6 @@
 //! The simulator, the model and the rigs that the suites share.
 
-pub mod rig;
-
 pub mod model;
+pub mod rig;
 pub mod sim;
+pub mod simulation;

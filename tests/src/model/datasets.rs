@@ -59,8 +59,8 @@ impl Dataset {
 
     /// Accepts `found` as what a crash left, and says how many operations that undid.
     fn recover(&mut self, found: &Tree) -> Result<usize, String> {
-        let undone = self.history.iter().rev().position(|tree| tree.named().eq(found.named()));
-        let Some(undone) = undone else {
+        let matches = |tree: &Tree| tree.named().eq(found.named());
+        let Some(undone) = self.history.iter().rev().position(matches) else {
             let from = |tree: &Tree| tree.difference(found).unwrap_or_default();
             return Err(format!(
                 "is at none of its {} allowed moments\nagainst the first:\n{}\nagainst the last:\n{}",
@@ -69,7 +69,8 @@ impl Dataset {
                 from(self.tree()),
             ));
         };
-        self.history.truncate(self.history.len() - undone);
+        // Moments that differ only in orphans look alike. Only ids used by the first are surely spent.
+        self.history.truncate(self.history.iter().position(matches).unwrap_or(0) + 1);
         self.advance().release(|_| true);
         self.make_durable();
         self.frozen = None;

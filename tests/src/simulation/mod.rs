@@ -1,0 +1,24 @@
+//! Seeded runs of the whole engine against the model, on disks that lose power and misbehave.
+//!
+//! A run is a series of *lives*. Each does random work, ends in a crash, and is followed by a
+//! recovery that must find a state the model allows and a clean `check`. A broken promise is a
+//! panic; [`simulate`] turns it into a [`Failure`] that names the seed.
+
+mod generate;
+mod hazards;
+mod headers;
+mod observe;
+mod plan;
+mod queries;
+mod recovery;
+mod run;
+mod sweep;
+mod twin;
+
+pub use generate::Generator;
+pub use headers::{Area, Headers};
+pub use observe::{perform, read_tree};
+pub use plan::{Plan, Theme};
+pub use recovery::{assert_empty, assert_sound};
+pub use run::Run;
+pub use sweep::{Failure, Summary, simulate, sweep};

@@ -1,0 +1,51 @@
+//! Watches allocations: to measure a thread's memory, and as points where a scheduler may switch
+//! threads.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+thread_local! {
+    static HELD_BYTES: Cell<isize> = const { Cell::new(0) };
+    static ON_ALLOCATION: Cell<Option<fn()>> = const { Cell::new(None) };
+}
+
+/// What this thread has allocated, less what it has freed.
+pub fn held_bytes() -> isize {
+    HELD_BYTES.get()
+}
+
+/// Calls `hook`, which must not panic, whenever this thread allocates or frees.
+pub fn set_hook(hook: Option<fn()>) {
+    ON_ALLOCATION.set(hook);
+}
+
+fn note(change_bytes: isize) {
+    HELD_BYTES.set(HELD_BYTES.get() + change_bytes);
+    // Taken out while it runs, so that the hook itself may allocate.
+    if let Some(hook) = ON_ALLOCATION.take() {
+        hook();
+        ON_ALLOCATION.set(Some(hook));
+    }
+}
+
+struct Watched;
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+// SAFETY: every call goes to the system allocator unchanged, and `note` does not unwind.
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        note(layout.size() as isize);
+        // SAFETY: the caller's guarantees are the ones that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        note(-(layout.size() as isize));
+        // SAFETY: `pointer` came from `System`, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}

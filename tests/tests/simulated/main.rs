@@ -1,0 +1,14 @@
+//! The engine on simulated disks. `docs/testing.md` says how to run more of each suite.
+
+#![cfg(test)]
+
+mod bench;
+mod costs;
+mod crashes;
+mod damage;
+mod full_pool;
+mod heap;
+mod mounted;
+mod races;
+mod roots;
+mod seeded;
