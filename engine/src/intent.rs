@@ -66,7 +66,13 @@ impl Shared {
     pub fn replay(&self, after: Txg, may_discard: bool) -> Result<()> {
         let mut stopped: Vec<DatasetId> = Vec::new();
         for entry in self.pool.read_log() {
-            for operation in log::decode_entry(&entry)? {
+            let entry = match entry {
+                Ok(entry) if entry.builds_on <= after => entry,
+                Err(error) if !may_discard => return Err(error.into()),
+                // A rewind has discarded the commit that the rest of the log builds on.
+                _ => break,
+            };
+            for operation in log::decode_entry(&entry.body)? {
                 let kind = self.catalogue.read().get(operation.dataset).map(|record| record.kind);
                 let is_wanted = operation.txg > after && kind == Some(DatasetKind::Filesystem);
                 if !is_wanted || stopped.contains(&operation.dataset) {

@@ -18,7 +18,7 @@ const MAX_FORCED_COMMITS: usize = 8;
 
 /// How far into the pool's reserve an operation may go. Each number is the eighths of the reserve
 /// that it must leave; the last eighth is for commits' own records and for destroying.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     Ordinary = 8,
     /// Snapshots, properties, and deleting what a snapshot keeps.

@@ -211,7 +211,10 @@ impl Shared {
         commit_twice()?;
         self.pool.wait_for_readers();
         self.pool.finish_verifying(&mut scrub.suspects)?;
-        if scrub.status.errors == 0 {
+        if !scrub.suspects.is_empty() {
+            let rows = scrub.suspects.len();
+            tracing::warn!(rows, "bad parity was left alone: its rows hold unverified sectors");
+        } else if scrub.status.errors == 0 {
             self.pool.mark_members_complete();
         }
         scrub.status.repaired_bytes = self.pool.repaired_bytes() - scrub.repaired_before;

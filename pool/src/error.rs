@@ -42,6 +42,8 @@ pub enum Error {
         "the record of free space is damaged; import with `-o readonly=on` and copy the files out"
     )]
     SpaceDamaged,
-    #[error("the latest synced changes lie in damaged metadata; import with -F to discard them")]
+    #[error(
+        "the latest synced changes cannot be recovered; check the devices, or import with -F to discard them"
+    )]
     LogDamaged,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::{Error, Result};
 use crate::format::label::RING_ROOTS;
 use crate::format::root::{Root, Session};
-use crate::format::table::Table;
+use crate::format::table::{MemberEntry, Table};
 use crate::headers::{Survey, read_table, survey};
 use crate::io::{Backend, DeviceSlot};
 use crate::members::{Member, Members};
@@ -119,6 +119,22 @@ fn survey_all(backend: &dyn Backend) -> Result<Vec<Survey>> {
     if surveys.is_empty() { Err(Error::NoPool) } else { Ok(surveys) }
 }
 
+/// Whether a member holds acknowledged commits that are not in the history of `root`.
+fn has_diverged(member: &Survey, entry: &MemberEntry, table: &Table, root: &Root) -> bool {
+    // Newer roots than `root` are being discarded on purpose.
+    let own = member.roots.iter().find(|own| has_served(own) && own.txg <= root.txg);
+    let Some(own) = own else { return false };
+    let Some(index) = table.sessions.iter().position(|session| *session == own.session) else {
+        return own.session.id != entry.session_id;
+    };
+    // The next session began without having seen this root. That is harmless only for the one
+    // root that a crash left unacknowledged.
+    table.sessions.get(index + 1).is_some_and(|next| {
+        own.txg.0 > next.first_txg.get()
+            || (own.txg.0 == next.first_txg.get() && member.sealed >= own.txg)
+    })
+}
+
 /// Matches devices to the table's members, and refuses a set that cannot be written safely.
 fn assemble(
     backend: &Arc<dyn Backend>,
@@ -138,9 +154,7 @@ fn assemble(
         let mut entry = entry.clone();
         if let Some(survey) = found {
             let own = &survey.roots[0];
-            let is_known =
-                own.session.id == entry.session_id || table.sessions.contains(&own.session);
-            if !is_known && has_served(own) && own.txg <= root.txg {
+            if has_diverged(survey, &entry, table, root) {
                 let other =
                     surveys.iter().find(|other| other.roots.contains(root)).unwrap_or(survey);
                 return Err(Error::Diverged(survey.path.clone(), other.path.clone()));

@@ -4,15 +4,25 @@
 //! can lose. An entry starts on a fresh sector, so a torn write cannot harm the one before, and
 //! begins with the hash of that one, so leftovers of an earlier lap or chain are never believed.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use parking_lot::Mutex;
 
 use crate::buffer::Buffer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::frame;
 use crate::format::root::LogMark;
 use crate::members::{Member, Members, Reads, Writes};
 use crate::status::MemberState;
-use crate::units::{SECTOR, SECTOR_BYTES};
+use crate::units::{SECTOR, SECTOR_BYTES, Txg};
+
+const MAX_ENTRY_SECTORS: usize = 16 << 10;
+
+pub struct LogEntry {
+    /// The commit that was durable when it was written. It is meaningless on an older one.
+    pub builds_on: Txg,
+    pub body: Vec<u8>,
+}
 
 #[derive(Clone, Copy)]
 struct Ends {
@@ -65,14 +75,15 @@ impl IntentLog {
     pub fn append(&self, members: &Members, body: &[u8]) -> Result<bool> {
         let _turn = self.writing.lock();
         let Ends { head, tail } = *self.ends.lock();
-        let payload = [&head.chain, body].concat();
+        let builds_on = members.durable.load(SeqCst).to_le_bytes();
+        let payload = [&head.chain[..], &builds_on, body].concat();
         let entry = frame::encode(frame::LOG_ENTRY, &payload);
         let sectors = entry.padded().len() as u64 / SECTOR;
         let mut position = head.position.get();
         if position % self.sectors + sectors > self.sectors {
             position = position.next_multiple_of(self.sectors);
         }
-        if position + sectors - tail > self.sectors {
+        if position + sectors - tail > self.sectors || sectors > MAX_ENTRY_SECTORS as u64 {
             return Ok(false);
         }
         // The same entry is repeated after a failure: a different one could fork the chain.
@@ -93,36 +104,60 @@ impl IntentLog {
         Ok(true)
     }
 
-    /// The body of the entry that follows `mark`, which is moved past it.
-    pub fn read_next(&self, members: &Members, mark: &mut LogMark) -> Option<Vec<u8>> {
-        let start = mark.position.get();
-        let positions = [start, start.next_multiple_of(self.sectors)];
-        let mut places =
-            positions.iter().flat_map(|&at| members.all.iter().map(move |member| (at, member)));
-        let (next, body) = places.find_map(|(position, member)| {
-            let read = |bytes: usize| {
-                let (first, sectors) = (position % self.sectors, bytes.div_ceil(SECTOR_BYTES));
-                let fits = first + sectors as u64 <= self.sectors;
-                let mut buffer = fits.then(|| Buffer::zeroed(sectors * SECTOR_BYTES))?;
-                let mut reads = Reads::default();
-                reads.add(member, member.geometry.log().plus_sectors(first), &mut buffer)?;
-                members.read(reads).is_empty().then_some(buffer)
-            };
-            let bytes = frame::claimed_bytes(frame::LOG_ENTRY, &read(SECTOR_BYTES)?)?;
-            let entry = read(bytes)?;
-            let payload = frame::decode(frame::LOG_ENTRY, &entry)?;
-            let body = payload.strip_prefix(&mark.chain)?;
-            Some((after(position, bytes, payload), body.to_vec()))
-        })?;
-        *mark = next;
-        Some(body)
+    /// The entry that follows `mark`, which is moved past it.
+    pub fn read_next(&self, members: &Members, mark: &mut LogMark) -> Result<Option<LogEntry>> {
+        let (start, (group, parity)) = (mark.position.get(), log_group(members));
+        let mut silent = 0;
+        for member in members.in_group(group) {
+            let mut is_silent = member.missed_from().is_some();
+            for position in [start, start.next_multiple_of(self.sectors)] {
+                let read = || self.read_frame(members, member, position);
+                let Ok(entry) = read().or_else(|_| read()) else {
+                    is_silent = true;
+                    continue;
+                };
+                let payload = frame::decode(frame::LOG_ENTRY, &entry).unwrap_or_default();
+                let rest = payload.strip_prefix(&mark.chain);
+                if let Some((builds_on, body)) = rest.and_then(|rest| rest.split_first_chunk()) {
+                    let builds_on = Txg(u64::from_le_bytes(*builds_on));
+                    *mark = after(position, frame::HEADER_BYTES + payload.len(), payload);
+                    return Ok(Some(LogEntry { builds_on, body: body.to_vec() }));
+                }
+            }
+            silent += usize::from(is_silent);
+        }
+        // The log has ended only if some member that would hold the next entry says so.
+        if silent > parity { Err(Error::LogDamaged) } else { Ok(None) }
+    }
+
+    /// The sectors of the frame that claims to start at `position`; empty if there is none.
+    fn read_frame(&self, members: &Members, member: &Member, position: u64) -> Result<Buffer> {
+        let first = position % self.sectors;
+        let read = |sectors: usize| {
+            let (mut buffer, mut reads) =
+                (Buffer::zeroed(sectors * SECTOR_BYTES), Reads::default());
+            let queued = reads.add(member, member.geometry.log().plus_sectors(first), &mut buffer);
+            let is_read = queued.is_some() && members.read(reads).is_empty();
+            is_read.then_some(buffer).ok_or(Error::Damaged)
+        };
+        let claimed = frame::claimed_bytes(frame::LOG_ENTRY, &read(1)?);
+        let sectors = claimed.map(|bytes| bytes.div_ceil(SECTOR_BYTES));
+        let fits = |&sectors: &usize| {
+            sectors <= MAX_ENTRY_SECTORS && first + sectors as u64 <= self.sectors
+        };
+        sectors.filter(fits).map_or(Ok(Buffer::default()), read)
     }
 }
 
-/// Working members of the most redundant group, complete ones first.
-fn targets(members: &Members) -> Vec<&Member> {
+/// The most redundant group, and its parity.
+fn log_group(members: &Members) -> (usize, usize) {
     let groups = members.groups.iter().map(|layout| layout.parity()).enumerate();
-    let (group, parity) = groups.max_by_key(|group| group.1).unwrap_or_default();
+    groups.max_by_key(|group| group.1).unwrap_or_default()
+}
+
+/// Working members of the log's group, complete ones first.
+fn targets(members: &Members) -> Vec<&Member> {
+    let (group, parity) = log_group(members);
     let mut targets: Vec<_> =
         members.in_group(group).filter(|member| member.is_working()).collect();
     targets.sort_by_key(|member| member.state() != MemberState::Online);

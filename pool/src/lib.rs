@@ -31,6 +31,7 @@ pub use error::{Error, Result};
 pub use format::pointer::{Codec, HashForm, MAX_RECORD_BYTES, Pointer};
 pub use format::root::LogMark;
 pub use headers::identify;
+pub use intent_log::LogEntry;
 pub use layout::Layout;
 pub use meter::{Charge, Meter};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};

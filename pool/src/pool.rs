@@ -14,7 +14,7 @@ use crate::format::pointer::Pointer;
 use crate::format::root::{LogMark, Root, Session};
 use crate::format::table::{MAX_SESSIONS, Table};
 use crate::headers;
-use crate::intent_log::IntentLog;
+use crate::intent_log::{IntentLog, LogEntry};
 use crate::layout::Layout;
 use crate::members::Members;
 use crate::options::PoolLimits;
@@ -202,9 +202,9 @@ impl Pool {
     }
 
     /// The entries that follow the root this pool was opened at.
-    pub fn read_log(&self) -> impl Iterator<Item = Vec<u8>> {
+    pub fn read_log(&self) -> impl Iterator<Item = Result<LogEntry>> {
         let mut mark = self.log.head();
-        std::iter::from_fn(move || self.log.read_next(&self.store.members, &mut mark))
+        std::iter::from_fn(move || self.log.read_next(&self.store.members, &mut mark).transpose())
     }
 
     /// Verifies every copy and all parity of some records, repairs what it can, and returns the
@@ -224,14 +224,15 @@ impl Pool {
         is_whole
     }
 
-    /// Ends a scrub: mends the rows that had to wait, and renews the labels and the table.
+    /// Ends a scrub: mends the rows that had to wait, renews the labels and the table, and makes
+    /// every repair durable.
     pub fn finish_verifying(&self, suspects: &mut Suspects) -> Result<()> {
         let _pin = self.pin();
         suspects.retry(&self.store);
         let labels = headers::write_bad_labels(&self.store.members, self.id)?;
         self.store.repaired_sectors.fetch_add(labels, Relaxed);
         self.committed.lock().table_changes = None;
-        Ok(())
+        self.store.members.flush(self.store.members.working())
     }
 
     pub fn repaired_bytes(&self) -> u64 {

@@ -31,6 +31,10 @@ impl<'a, 'd> Transaction<'a, 'd> {
         self.prepared
     }
 
+    pub fn has_patches(&self) -> bool {
+        self.prepared.changes().any(|change| matches!(change, Change::Patch(_)))
+    }
+
     /// Sees this transaction's own puts and deletes. Reads through `view` do not.
     pub fn get(&self, key: Key) -> Attempt<Option<Found<'_>>> {
         let own = self.prepared.changes().rev().find_map(|change| match change {

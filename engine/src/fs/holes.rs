@@ -84,8 +84,11 @@ impl Filesystem {
                     if inode.version != version {
                         return Ok((None, Claim::Ordinary));
                     }
-                    freed = (bytes > 0).then(|| inode.removal_claim(&transaction.view));
                     punch(transaction, &mut inode, hole, bytes)?;
+                    // A rewritten edge may take more rows than the hole frees.
+                    let limit =
+                        if transaction.has_patches() { Claim::Writeback } else { Claim::Freeing };
+                    freed = (bytes > 0).then(|| inode.removal_claim(&transaction.view).max(limit));
                 }
                 finish(transaction, inode, freed).map(|(value, claim)| (Some(value), claim))
             })?;
