@@ -64,6 +64,10 @@ impl Catalogue {
         let keys = Key::MIN..Kind::DEAD_RUNS.key(0, 0);
         tree::scan(&Uncached(pool), &root.catalogue, keys, |key, value| {
             match key.kind {
+                // It would outlive, and then override, the item that a commit writes in its place.
+                _ if key.offset != 0 && key.kind != Kind::DAMAGE => {
+                    return Err(PoolError::Malformed("catalogue"));
+                }
                 Kind::DATASET => {
                     catalogue.index(DatasetId(key.object), DatasetRecord::decode(value)?)
                 }

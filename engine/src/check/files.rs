@@ -6,6 +6,7 @@ use cenote_pool::HashForm;
 use rustc_hash::FxHashMap;
 
 use super::MAX_PROBLEMS;
+use crate::dataset::FIRST_ID;
 use crate::env::Limits;
 use crate::format::catalogue::Contents;
 use crate::format::inode::Inode;
@@ -78,6 +79,7 @@ impl<'a> FileCheck<'a> {
 
     pub fn item(&mut self, key: Key, value: &[u8]) {
         let verdict = match key.kind {
+            Kind::INODE | Kind::ORPHAN if key.offset != 0 => Err("has an item in the wrong place"),
             Kind::INODE => self.inode(key, value),
             Kind::LINK => self.link(key, value),
             Kind::NAME | Kind::XATTR => self.hashed_names(key, value),
@@ -114,9 +116,19 @@ impl<'a> FileCheck<'a> {
         };
         self.files.insert(key.object, file);
         require(
-            key.offset == 0 && key.object < self.contents.next_object,
+            key.object == ObjectId::ROOT.0 || self.was_handed_out(key.object),
             "has an id that was never handed out",
+        )?;
+        let is_filled = attributes.size > 0 && attributes.filled_bytes == attributes.size;
+        require(
+            attributes.kind != FileKind::Symlink || is_filled,
+            "is a symlink without a whole target",
         )
+    }
+
+    /// Ids and cookies come from one counter.
+    fn was_handed_out(&self, number: u64) -> bool {
+        (FIRST_ID..self.contents.next_object).contains(&number)
     }
 
     fn link(&mut self, key: Key, value: &[u8]) -> Verdict {
@@ -161,7 +173,7 @@ impl<'a> FileCheck<'a> {
         let file = self.file(entry.id.0)?;
         file.links -= 1;
         require(file.kind == entry.kind, "has an entry of the wrong type")?;
-        require(key.offset < self.contents.next_object, "has a cookie that was never handed out")?;
+        require(self.was_handed_out(key.offset), "has a cookie that was never handed out")?;
         require(linked == Some(entry.id.0), "has an entry whose file does not link back")?;
         require(
             hashed == Some((entry.id.0, entry.name.to_vec())),

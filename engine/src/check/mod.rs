@@ -4,6 +4,7 @@ mod files;
 mod runs;
 mod space;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cenote_pool::io::Backend;
@@ -11,13 +12,14 @@ use cenote_pool::{ImportOptions, Pointer, Pool, Run, SECTOR_BYTES, Suspects, Txg
 
 use self::files::FileCheck;
 use self::runs::RunSet;
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, normalize_property};
 use crate::engine::load;
 use crate::env::Env;
 use crate::error::Result;
 use crate::format::catalogue::{DatasetId, DatasetKind};
 use crate::format::items::Record;
 use crate::format::key::{Key, Kind};
+use crate::format::log::decode_entry;
 use crate::format::node::{Tally, TreeRoot};
 use crate::report::CheckReport;
 use crate::tree::{Uncached, Visit, Walk};
@@ -40,8 +42,17 @@ struct Checker<'a> {
 #[derive(Default)]
 struct Census {
     runs: Vec<Run>,
+    /// Those born after the snapshot before.
+    young_runs: Vec<Run>,
     nodes: Tally,
     records: Tally,
+}
+
+/// The sectors of one tree.
+struct Reached {
+    all: RunSet,
+    /// Those born after the snapshot before.
+    young: RunSet,
 }
 
 /// Writes nothing. `progress` is told the bytes done, and about how many there are.
@@ -62,6 +73,9 @@ pub fn check(
         progress,
     };
     checker.check_space();
+    if pool.read_log().any(|entry| !entry.is_ok_and(|entry| decode_entry(&entry.body).is_ok())) {
+        checker.problem("the intent log cannot be read".to_owned());
+    }
     let mut report = checker.report;
     report.repairable_sectors = pool.repaired_bytes() / SECTOR_BYTES as u64;
     Ok(report)
@@ -74,13 +88,14 @@ impl Checker<'_> {
         }
     }
 
-    fn verify(&mut self, name: &str, batch: &mut Vec<(Key, Pointer)>) {
+    /// Each record comes with the keys below it, which are none unless it is a node.
+    fn verify(&mut self, name: &str, batch: &mut Vec<(Range<Key>, Pointer)>) {
         let pointers: Vec<_> = batch.iter().map(|record| &record.1).collect();
         self.report.checked_bytes +=
             pointers.iter().map(|pointer| pointer.allocated_bytes()).sum::<u64>();
         for lost in self.pool.verify(&pointers, &mut self.suspects) {
-            let Key { kind, object, offset } = batch[lost].0;
-            let what = if kind == Kind::RECORD { "file" } else { "metadata near object" };
+            let Key { object, offset, .. } = batch[lost].0.start;
+            let what = if batch[lost].0.is_empty() { "file" } else { "metadata near object" };
             self.problem(format!("{name}: {what} {object} is damaged at {offset}"));
         }
         batch.clear();
@@ -94,11 +109,14 @@ impl Checker<'_> {
         root: &TreeRoot,
         (verified_through, newest): (Txg, Txg),
         mut on_item: impl FnMut(Key, &[u8]),
-    ) -> (RunSet, Tally) {
+    ) -> (Reached, Tally) {
         let (mut census, mut batch, source) = (Census::default(), Vec::new(), Uncached(self.pool));
+        // Where the keys of each node above end, and its birth. Walks skip a subtree by its birth,
+        // so nothing in it may be younger.
+        let mut above: Vec<(Key, Txg)> = Vec::new();
         Walk::ALL.run(&source, root, &mut |visit| {
-            let (key, pointer, tally) = match visit {
-                Visit::Node(pointer, keys) => (keys.start, pointer.clone(), &mut census.nodes),
+            let (keys, pointer, tally) = match visit {
+                Visit::Node(pointer, keys) => (keys, pointer.clone(), &mut census.nodes),
                 Visit::Unreadable(keys) => {
                     return self.problem(format!(
                         "{name}: a tree node cannot be read, at {:?}",
@@ -108,18 +126,25 @@ impl Checker<'_> {
                 Visit::Item(key, value) => {
                     on_item(key, value);
                     match (key.kind == Kind::RECORD).then(|| Record::decode(value)) {
-                        Some(Ok(Record::Stored(pointer))) => (key, pointer, &mut census.records),
+                        Some(Ok(Record::Stored(pointer))) => {
+                            (key..key, pointer, &mut census.records)
+                        }
                         _ => return,
                     }
                 }
             };
             tally.add(&pointer);
             cenote_pool::gather(&mut census.runs, &pointer.runs);
-            if pointer.birth > newest || pointer.birth == Txg(0) {
+            let key = keys.start;
+            above.retain(|node| key < node.0);
+            let latest = above.last().map_or(newest, |parent| parent.1.min(newest));
+            above.push((keys.end, pointer.birth));
+            if pointer.birth > latest || pointer.birth == Txg(0) {
                 self.problem(format!("{name}: a record claims an impossible birth, at {key:?}"));
             }
             if pointer.birth > verified_through {
-                batch.push((key, pointer));
+                cenote_pool::gather(&mut census.young_runs, &pointer.runs);
+                batch.push((keys, pointer));
             }
             if batch.len() >= VERIFY_BATCH_RECORDS {
                 self.verify(name, &mut batch);
@@ -132,7 +157,8 @@ impl Checker<'_> {
                 census.nodes, root.nodes
             ));
         }
-        (self.distinct(name, census.runs), census.records)
+        let (all, young) = (self.distinct(name, census.runs), RunSet::new(census.young_runs).0);
+        (Reached { all, young }, census.records)
     }
 
     fn distinct(&mut self, name: &str, runs: Vec<Run>) -> RunSet {
@@ -144,8 +170,16 @@ impl Checker<'_> {
     }
 
     /// Checks one dataset by itself, and returns the sectors that it reaches.
-    fn check_dataset(&mut self, id: DatasetId, verified_through: Txg) -> RunSet {
+    fn check_dataset(&mut self, id: DatasetId, verified_through: Txg) -> Reached {
         let (record, name) = (self.catalogue.record(id), self.catalogue.full_name(id));
+        if record.created_txg > self.pool.durable_txg() {
+            self.problem(format!("{name}: it was made in a commit that has not happened"));
+        }
+        for (property, value) in &record.properties {
+            if normalize_property(property, value).as_ref() != Ok(value) {
+                self.problem(format!("{name}: its property {property:?} is invalid"));
+            }
+        }
         let newest = match record.kind {
             DatasetKind::Snapshot => record.created_txg,
             _ => self.pool.durable_txg(),

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use cenote_pool::{Run, SECTOR_BYTES, Txg};
 
-use super::Checker;
 use super::runs::RunSet;
+use super::{Checker, Reached};
 use crate::format::catalogue::{DatasetId, DatasetKind, decode_runs};
 use crate::format::key::Kind;
 
@@ -21,7 +21,7 @@ impl Checker<'_> {
         for (id, record) in catalogue.records() {
             match record.kind {
                 DatasetKind::Filesystem => owned.push(self.check_with_snapshots(id, &deadlists)),
-                DatasetKind::Doomed => owned.push(self.check_dataset(id, Txg(0))),
+                DatasetKind::Doomed => owned.push(self.check_dataset(id, Txg(0)).all),
                 DatasetKind::Snapshot => {}
             }
         }
@@ -49,7 +49,7 @@ impl Checker<'_> {
         let mut listed: BTreeMap<u64, (Vec<Run>, u64)> = BTreeMap::new();
         let mut is_well_formed = true;
         let births = (Txg(0), self.pool.durable_txg());
-        let (own_runs, _) = self.walk(name, &catalogue.tree, births, |key, value| {
+        let (own, _) = self.walk(name, &catalogue.tree, births, |key, value| {
             if key.kind >= Kind::DEAD_RUNS {
                 let (runs, last_item) = listed.entry(key.object).or_default();
                 is_well_formed &= key.kind == Kind::DEAD_RUNS
@@ -66,6 +66,9 @@ impl Checker<'_> {
             {
                 self.problem(format!("deadlist {id} misstates its size"));
             }
+            if list.first == Txg(0) || list.last > self.pool.durable_txg() {
+                self.problem(format!("deadlist {id} names commits that cannot be"));
+            }
             let holder = catalogue.snapshots(list.filesystem, list.first).next();
             if list.filesystem != DatasetId::POOL
                 && holder.is_none_or(|holder| holder.0 > list.last)
@@ -77,7 +80,7 @@ impl Checker<'_> {
         if !is_well_formed || !listed.is_empty() {
             self.problem(format!("{name} has runs that belong to no deadlist"));
         }
-        (own_runs, deadlists)
+        (own.all, deadlists)
     }
 
     /// Returns the sectors that the filesystem itself reaches.
@@ -88,9 +91,11 @@ impl Checker<'_> {
     ) -> RunSet {
         let catalogue = self.catalogue;
         let current = self.check_dataset(filesystem, catalogue.last_snapshot(filesystem));
-        let mut previous = Txg(0);
+        let (mut previous, mut before) = (Txg(0), RunSet::default());
         for (txg, snapshot) in catalogue.snapshots(filesystem, Txg(0)) {
-            let dropped = self.check_dataset(snapshot, previous).without(&current);
+            let reached = self.check_dataset(snapshot, previous);
+            self.check_sharing(snapshot, &reached, &before);
+            let dropped = reached.all.without(&current.all);
             let held = catalogue.deadlists(filesystem, txg).filter(|(_, list)| list.first <= txg);
             if dropped != RunSet::union(held.map(|(id, _)| &deadlists[&id])).0 {
                 self.problem(format!(
@@ -98,8 +103,17 @@ impl Checker<'_> {
                     catalogue.full_name(snapshot)
                 ));
             }
-            previous = txg;
+            (previous, before) = (txg, reached.all);
         }
-        current
+        self.check_sharing(filesystem, &current, &before);
+        current.all
+    }
+
+    /// Births alone decide what is freed, and which records a scrub or this check has read already.
+    fn check_sharing(&mut self, id: DatasetId, reached: &Reached, snapshot_before: &RunSet) {
+        if reached.all.without(snapshot_before) != reached.young {
+            let name = self.catalogue.full_name(id);
+            self.problem(format!("{name}: its births do not say what it shares with snapshots"));
+        }
     }
 }

@@ -66,9 +66,9 @@ impl Segment {
     }
 }
 
-/// Invariants: segments are sorted and disjoint, and end at or before `next_address`; each column
-/// is a whole extent of its member, used once; a segment's columns are on different members of
-/// one group.
+/// Invariants: segments are sorted, and an unused address follows each before the next one or
+/// `next_address`, so runs of two segments never join; each column is a whole extent of its member,
+/// used once; a segment's columns are on different members of one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
     pub extent_sectors: u32,
@@ -234,7 +234,7 @@ impl Table {
             let group = |column: &Column| self.members.get(column.member).map(|entry| entry.group);
             segment.rows == self.extent_sectors
                 && segment.base.0 < MAX_ADDRESS
-                && std::mem::replace(&mut end, segment.run().end()) <= segment.base
+                && std::mem::replace(&mut end, segment.run().end().plus(1)) <= segment.base
                 && segment.columns.iter().all(|column| {
                     members.insert(column.member)
                         && group(column) == group(&segment.columns[0])
