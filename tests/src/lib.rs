@@ -1,5 +1,6 @@
 //! The simulator, the model and the rigs that the suites share.
 
+pub mod image;
 pub mod model;
 pub mod rig;
 pub mod sim;

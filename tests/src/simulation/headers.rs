@@ -34,6 +34,10 @@ impl Headers {
         Self((0..count).map(geometry).collect())
     }
 
+    pub fn geometry(&self, disk: usize) -> Geometry {
+        self.0[disk]
+    }
+
     pub fn area(&self, disk: usize, offset: u64) -> Area {
         let geometry = self.0[disk];
         let back = (geometry.sectors.get() - geometry.header_sectors()) * SECTOR_BYTES as u64;

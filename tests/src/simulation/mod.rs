@@ -12,6 +12,7 @@ mod plan;
 mod queries;
 mod recovery;
 mod run;
+mod script;
 mod sweep;
 mod twin;
 

@@ -1,0 +1,54 @@
+//! Each rule of `pool check`, shown to fire by planting its defect in a sound pool.
+
+mod files;
+mod planter;
+mod refusals;
+mod space;
+
+use cenote_engine::check;
+use cenote_tests::image::Specimen;
+use cenote_tests::simulation::assert_sound;
+
+use crate::planter::Planter;
+
+/// Part of the problem that must be reported, and how to cause it.
+type Defect = (&'static str, fn(&mut Planter<'_>));
+
+fn assert_each_is_reported(defects: &[Defect]) {
+    let mut missed = Vec::new();
+    for (pool, specimen) in Specimen::all().iter().enumerate() {
+        for (expected, plant) in defects {
+            let disks = specimen.edited(|part| plant(&mut Planter(part)));
+            let found = check(disks, Specimen::env(), &mut |_, _| {}).map(|report| report.problems);
+            if !found.iter().flatten().any(|problem| problem.contains(expected)) {
+                missed.push(format!("pool {pool}: expected {expected:?}, found {found:?}"));
+            }
+        }
+    }
+    assert!(missed.is_empty(), "{}", missed.join("\n"));
+}
+
+#[test]
+fn pools_with_nothing_planted_are_clean() {
+    for specimen in Specimen::all() {
+        let report = assert_sound(&specimen.edited(|_| {}), &Specimen::env());
+        assert_eq!((report.datasets, report.repairable_sectors), (4, 0));
+    }
+}
+
+/// So whatever `check` reports comes from a defect, and not from the editing.
+#[test]
+fn harmless_edits_leave_pools_clean() {
+    for specimen in Specimen::all() {
+        let mut edited = 0;
+        let disks = specimen.edited(|part| {
+            let mut planter = Planter(part);
+            planter.inode(files::SMALL, |inode| {
+                inode.attributes.owner.uid = 7;
+                edited += 1;
+            });
+            planter.dataset("old", |record| record.name = "a longer name".into());
+        });
+        assert_eq!((edited, assert_sound(&disks, &Specimen::env()).repairable_sectors), (1, 0));
+    }
+}

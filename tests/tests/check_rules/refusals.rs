@@ -1,0 +1,35 @@
+//! Defects that keep a pool from being opened at all, by `check` or by an import.
+
+use cenote_engine::format::catalogue::{DatasetId, DatasetKind};
+use cenote_engine::format::key::Kind;
+use cenote_engine::{Engine, check};
+use cenote_pool::ImportOptions;
+use cenote_tests::image::Specimen;
+
+use crate::Defect;
+use crate::planter::Planter;
+
+const REFUSED: &[Defect] = &[
+    ("a dataset that is its own parent", |at| {
+        at.dataset("plain", |plain| plain.parent = DatasetId(2))
+    }),
+    ("two snapshots of one name", |at| at.dataset("old", |old| old.name = "new".into())),
+    ("a name that cannot be typed", |at| at.dataset("plain", |plain| plain.name = "a/b".into())),
+    ("no root dataset", |at| at.dataset("", |root| root.kind = DatasetKind::Doomed)),
+    ("a dataset where no commit would replace it", |at| {
+        at.rekey(Kind::DATASET.key(2, 0), Kind::DATASET.key(2, 1))
+    }),
+    ("a next segment that would touch the last", |at| {
+        at.table(|table| table.next_address = table.segments.last().expect("a segment").run().end())
+    }),
+];
+
+#[test]
+fn malformed_pools_are_not_opened() {
+    for (defect, plant) in REFUSED {
+        let disks = Specimen::all()[0].edited(|part| plant(&mut Planter(part)));
+        assert!(check(disks.clone(), Specimen::env(), &mut |_, _| {}).is_err(), "{defect}");
+        let imported = Engine::import(disks, Specimen::env(), &ImportOptions::default());
+        assert!(imported.is_err(), "{defect}");
+    }
+}
