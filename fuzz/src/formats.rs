@@ -1,0 +1,187 @@
+//! Every decoder of a stored structure. The first byte chooses one, and it gets the rest.
+//!
+//! What a decoder accepts must encode to bytes that decode to the same value.
+
+use cenote_engine::ObjectId;
+use cenote_engine::format::catalogue::{self, DatasetRecord, Deadlist, EngineRoot};
+use cenote_engine::format::inode::Inode;
+use cenote_engine::format::items::{self, Entry, Record, Target};
+use cenote_engine::format::key::Kind;
+use cenote_engine::format::log;
+use cenote_engine::format::node::{Node, TreeRoot};
+use cenote_pool::format::label::{End, Label, TABLE_SLOTS};
+use cenote_pool::format::root::{Root, Seal};
+use cenote_pool::format::table::{MAX_PATH_BYTES, Table};
+use cenote_pool::format::{Cursor, frame, space};
+use cenote_pool::{Pointer, Txg};
+use cenote_tests::image::{Part, Specimen, Structure};
+use zerocopy::IntoBytes;
+
+/// Returns the bytes encoded anew, if they were accepted.
+type RoundTrip = fn(&[u8]) -> Option<Vec<u8>>;
+
+/// Values borrow from their bytes, which a generic function could not allow for.
+macro_rules! round_trip {
+    ($decode:expr, |$value:ident| $encode:expr) => {
+        |bytes| {
+            let $value = $decode(bytes).ok()?;
+            let encoded: Vec<u8> = $encode;
+            assert_eq!($decode(&encoded[..]).as_ref(), Ok(&$value));
+            Some(encoded)
+        }
+    };
+}
+
+pub const DECODERS: [(&str, RoundTrip); 22] = [
+    ("frame", framed),
+    ("label", label),
+    ("seal", |bytes| Some(Seal::decode(bytes).ok()?.as_bytes().to_vec())),
+    ("root", round_trip!(Root::decode, |root| root.encode())),
+    ("table", table),
+    ("pointer", round_trip!(pointer, |found| written(|out| found.encode(out)))),
+    ("space", round_trip!(space::decode, |record| space::encode(record.0.as_ref(), &record.1))),
+    ("engine root", round_trip!(EngineRoot::decode, |root| root.encode())),
+    ("tree root", round_trip!(tree_root, |root| written(|out| root.encode(out)))),
+    ("node", node),
+    ("dataset", round_trip!(DatasetRecord::decode, |record| record.encode())),
+    (
+        "properties",
+        round_trip!(catalogue::decode_properties, |all| catalogue::encode_properties(&all)),
+    ),
+    ("deadlist", round_trip!(Deadlist::decode, |list| list.encode())),
+    ("dead runs", round_trip!(catalogue::decode_runs, |runs| catalogue::encode_runs(&runs))),
+    ("scrub", |bytes| Some(catalogue::encode_scrub(&catalogue::decode_scrub(bytes).ok()?))),
+    ("inode", round_trip!(|bytes| Inode::decode(ObjectId::ROOT, bytes), |inode| inode.encode())),
+    ("link", round_trip!(items::decode_link, |directory| items::encode_link(directory))),
+    ("pairs", round_trip!(items::decode_pairs, |pairs| items::encode_pairs(pairs.clone()))),
+    ("target", round_trip!(Target::decode, |target| target.encode())),
+    ("entry", round_trip!(Entry::decode, |entry| entry.encode())),
+    ("record", round_trip!(Record::decode, |record| record.encode())),
+    ("log entry", round_trip!(log::decode_entry, |operations| log_entry(&operations))),
+];
+
+pub fn run(input: &[u8]) {
+    let Some((&choice, bytes)) = input.split_first() else { return };
+    let (name, round_trip) = DECODERS[usize::from(choice) % DECODERS.len()];
+    if let Some(encoded) = round_trip(bytes) {
+        assert_eq!(round_trip(&encoded), Some(encoded), "{name} has no stable form");
+    }
+}
+
+fn written(encode: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut out = Vec::new();
+    encode(&mut out);
+    out
+}
+
+fn pointer(bytes: &[u8]) -> cenote_pool::Result<Pointer> {
+    Pointer::decode(&mut Cursor::new(bytes, "pointer"))
+}
+
+fn tree_root(bytes: &[u8]) -> cenote_pool::Result<TreeRoot> {
+    TreeRoot::decode(&mut Cursor::new(bytes, "tree root"))
+}
+
+/// Few changes get past a checksum, so the bytes also serve as a payload.
+fn framed(bytes: &[u8]) -> Option<Vec<u8>> {
+    assert_eq!(frame::decode(frame::ROOT, frame::encode(frame::ROOT, bytes).padded()), Some(bytes));
+    Some(frame::encode(frame::ROOT, frame::decode(frame::ROOT, bytes)?).to_vec())
+}
+
+fn label(bytes: &[u8]) -> Option<Vec<u8>> {
+    let label = Label::decode(bytes).ok()?;
+    let (geometry, last_slot) = (label.geometry, TABLE_SLOTS as u8 - 1);
+    assert!(geometry.table(End::Front, last_slot) < geometry.log());
+    assert!(geometry.extents() <= geometry.table(End::Back, last_slot));
+    Some(label.as_bytes().to_vec())
+}
+
+fn table(bytes: &[u8]) -> Option<Vec<u8>> {
+    let table = Table::decode(bytes).ok()?;
+    let encoded = table.encode();
+    // A path near the limit is cut when it is stored.
+    if table.members.iter().all(|member| member.path.len() + 4 <= MAX_PATH_BYTES) {
+        assert_eq!(Table::decode(&encoded), Ok(table));
+    }
+    Some(encoded)
+}
+
+fn node(bytes: &[u8]) -> Option<Vec<u8>> {
+    let node = Node::decode(bytes).ok()?;
+    let items: Vec<_> = node.items().collect();
+    for (index, &(key, value)) in items.iter().enumerate() {
+        assert_eq!((node.rank(key), node.child_index(key)), (index, index));
+        assert_eq!(node.child(index).ok(), pointer(value).ok());
+        assert!(key < key.successor());
+    }
+    let encoded = Node::encode(node.level(), items.into_iter()).bytes().to_vec();
+    assert_eq!(encoded, bytes);
+    Some(encoded)
+}
+
+fn log_entry(operations: &[log::Operation<'_>]) -> Vec<u8> {
+    let mut entry = Vec::new();
+    for section in operations.chunk_by(|a, b| (a.dataset, a.txg) == (b.dataset, b.txg)) {
+        let mut list = Vec::new();
+        section.iter().for_each(|one| log::put_operation(&mut list, one.changes.iter()));
+        log::put_section(&mut entry, section[0].dataset, section[0].txg, &list);
+    }
+    entry
+}
+
+/// Everything that a real pool stores.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let mut seeds = Vec::new();
+    let mut add = |name: &str, bytes: &[u8]| {
+        let choice = DECODERS.iter().position(|decoder| decoder.0 == name).expect("a decoder");
+        seeds.push([&[choice as u8], bytes].concat());
+    };
+    for specimen in Specimen::all() {
+        specimen.edited(|part| match part {
+            Part::Bytes(structure, bytes) => sample_structure(structure, bytes, &mut add),
+            Part::Node { level: 0, items, .. } => {
+                items.iter().for_each(|(key, value)| sample_item(key.kind, value, &mut add));
+            }
+            Part::Node { items, .. } => add("pointer", &items[0].1),
+        });
+    }
+    seeds.sort();
+    seeds.dedup();
+    seeds
+}
+
+fn sample_structure(structure: Structure, bytes: &[u8], add: &mut impl FnMut(&str, &[u8])) {
+    match structure {
+        Structure::Geometry => {}
+        Structure::Label => add("label", bytes),
+        Structure::Seal => add("seal", bytes),
+        Structure::RootCopy => add("frame", &frame::encode(frame::ROOT, bytes)),
+        Structure::Root => add("root", bytes),
+        Structure::Table => add("table", bytes),
+        Structure::SpaceRecord => add("space", bytes),
+        Structure::LogEntry => add("log entry", &bytes[size_of::<Txg>()..]),
+        Structure::Node => add("node", bytes),
+        Structure::EngineRoot => {
+            let root = EngineRoot::decode(bytes).expect("an engine root");
+            add("tree root", &written(|out| root.catalogue.encode(out)));
+            add("engine root", bytes);
+        }
+    }
+}
+
+fn sample_item(kind: Kind, value: &[u8], add: &mut impl FnMut(&str, &[u8])) {
+    match kind {
+        Kind::INODE => add("inode", value),
+        Kind::LINK => add("link", value),
+        Kind::NAME => add("target", items::decode_pairs(value).expect("a list of names")[0].1),
+        Kind::XATTR => add("pairs", value),
+        Kind::ENTRY => add("entry", value),
+        Kind::RECORD => add("record", value),
+        Kind::DATASET => add("dataset", value),
+        Kind::DEADLIST => add("deadlist", value),
+        Kind::DEAD_RUNS => add("dead runs", value),
+        Kind::POOL_PROPERTIES => add("properties", value),
+        Kind::SCRUB => add("scrub", value),
+        _ => assert!(value.is_empty(), "no decoder is fuzzed for {kind:?}"),
+    }
+}
