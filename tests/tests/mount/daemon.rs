@@ -29,10 +29,27 @@ fn it_keeps_nothing_of_its_caller_and_is_gone_after_export() {
 }
 
 #[test]
+fn idle_mounts_cost_little_memory() {
+    let mut rig = Rig::default();
+    // Some systems give huge pages to every mapping; this makes the daemon decline them.
+    rig.set_env("MIMALLOC_ALLOW_THP", "0");
+    rig.create_pool(Shape::PLAIN, "64M");
+    for index in 0..10 {
+        rig.run(&format!("create tank/{index}"));
+    }
+    let status = format!("/proc/{}/status", rig.pool_number("pid"));
+    let kib: u64 = rig.shell(&format!("grep RssAnon {status} | tr -dc 0-9")).parse().unwrap();
+    assert!(kib < 80 << 10, "{kib} KiB");
+    rig.finish();
+}
+
+#[test]
 fn sigterm_exports_cleanly_even_with_a_file_open() {
     let rig = Rig::with_pool(Shape::MIRROR, "64M");
     rig.export();
-    let mut daemon = rig.command("pool import --foreground -d devices tank").spawn().unwrap();
+    let mut import = rig.command("pool import --foreground -d devices tank");
+    let mut daemon =
+        import.stderr(File::create(rig.path("run/tank.log")).unwrap()).spawn().unwrap();
     wait_until("the pool is up", || rig.output("pool status tank").status.success());
     assert_eq!(rig.pool_number("pid"), u64::from(daemon.id()));
     let mut file = File::create(rig.path("tank/unsynced")).unwrap();
