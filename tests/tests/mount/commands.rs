@@ -180,7 +180,7 @@ with open('tank/a/b/file', 'r+b') as file, mmap.mmap(file.fileno(), 0) as pages:
     subprocess.run(['{}', 'snapshot', '-r', 'tank@v1'], check=True)",
         binary().display()
     );
-    cenote_tests::rig::succeed(rig.program("python3").args(["-c", &store]));
+    rig.python(["-c", &store]);
     fs::remove_file(rig.path("tank/a/b/file")).unwrap();
     rig.run("mount tank/a/b@v1 v1");
     assert!(fs::read(rig.path("v1/file")).unwrap().starts_with(b"mapped"));

@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use cenote_tests::rig::{
-    LoopDevice, Rig, Shape, assert_same_tree, copy_tree, noise, overwrite, succeed, target_dir,
+    LoopDevice, Rig, Shape, assert_same_tree, copy_tree, noise, overwrite, target_dir,
 };
 
 use crate::sandbox::{as_nobody, give_to_nobody, without_io_uring};
@@ -15,30 +14,33 @@ use crate::sandbox::{as_nobody, give_to_nobody, without_io_uring};
 /// `CENOTE_LONG=1` takes all of `/usr/share`, where the default is its first thousand files.
 static LONG: LazyLock<bool> = LazyLock::new(|| std::env::var_os("CENOTE_LONG").is_some());
 
+const FETCH_WEIGHTS: &str = r#"
+import huggingface_hub, shutil, sys
+model = "sentence-transformers/all-MiniLM-L6-v2"
+path = huggingface_hub.hf_hub_download(model, "model.safetensors", cache_dir=sys.argv[1])
+shutil.copyfile(path, "model.safetensors")
+"#;
+
 const GATHER: &str = r#"
-    rm -rf corpus.new; mkdir -p corpus.new/checkout; cd corpus.new
-    (cd /usr; find share -type f -perm -o=r -o -type l | sort | sed -n "1,${FILES}p" |
-        tar c --no-recursion -T -) | tar x
-    cp -r "$SOURCE"/{pool,engine,tools} checkout
+    mkdir -p corpus/checkout; mv model.safetensors corpus; cd corpus
+    (cd /usr; find share -type f -o -type l | sort | sed -n "1,${FILES}p" | tar cT -) | tar x
+    cp -r "$WORKSPACE"/{pool,engine,tools} checkout
     git -C checkout init -q; git -C checkout add .
     git -C checkout -c user.name=test -c user.email=test@example.com commit -qm Sources
-    ../venv/bin/python -c 'if True:
-        import huggingface_hub, shutil
-        model = "sentence-transformers/all-MiniLM-L6-v2"
-        path = huggingface_hub.hf_hub_download(model, "model.safetensors", cache_dir="../models")
-        shutil.copyfile(path, "model.safetensors")'
     chmod -R a+rX,u+w .
-    mv ../corpus.new "$CORPUS"
 "#;
 
 /// Part of `/usr/share`, a git checkout and a model's weights, gathered once.
 static CORPUS: LazyLock<PathBuf> = LazyLock::new(|| {
     let corpus = target_dir().join(if *LONG { "corpus-long" } else { "corpus" });
     if !corpus.exists() {
-        let mut gather = Command::new("bash");
-        gather.args(["-euo", "pipefail", "-c", GATHER]).current_dir(target_dir());
-        gather.env("SOURCE", Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
-        succeed(gather.env("CORPUS", &corpus).env("FILES", if *LONG { "$" } else { "1000" }));
+        let mut rig = Rig::default();
+        rig.set_env("WORKSPACE", concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        rig.set_env("FILES", if *LONG { "$" } else { "1000" });
+        rig.set_env("GIT_CONFIG_GLOBAL", "/dev/null");
+        rig.python(["-c", FETCH_WEIGHTS, target_dir().join("models").to_str().unwrap()]);
+        rig.shell(GATHER);
+        fs::rename(rig.path("corpus"), &corpus).unwrap();
     }
     corpus
 });

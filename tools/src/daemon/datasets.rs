@@ -152,7 +152,10 @@ pub(super) fn mount(
 ) -> Result<()> {
     let dataset = engine.dataset(name)?;
     // Two mounts of a filesystem would each cache it, and miss the other's changes.
-    ensure!(names::is_snapshot(name) || !mounts.holds(name), "filesystem already mounted");
+    ensure!(
+        names::is_snapshot(name) || !mounts.holds(name),
+        "filesystem already mounted, or still in use after `umount -l`; `cenote unmount` frees it"
+    );
     let placement = match at {
         Some(path) => {
             mounts.require_vacant(&path).map(|()| Placement { dataset: dataset.name, path })?

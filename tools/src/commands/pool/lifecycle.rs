@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use cenote_engine::validate_pool_name;
-use cenote_pool::PoolState;
+use cenote_pool::{Health, PoolState};
 
 use crate::cli::pool::{Create, Import, Search};
 use crate::control::Client;
@@ -65,6 +65,11 @@ pub fn import(client: &Client, wanted: &str, arguments: &Import) -> Result<()> {
     let problems = daemon::start(orders, &client.run_dir, arguments.attachment.foreground)?;
     if rename && client.has_died(&identity.pool_name) {
         export(client, &identity.pool_name, true)?;
+    }
+    if client.status(pool)?.status.pool.health != Health::Online {
+        text::warn(&format!(
+            "'{pool}' has devices that are missing or catching up; see `cenote pool status {pool}`"
+        ));
     }
     problems.iter().for_each(|problem| text::warn(problem));
     if !problems.is_empty() {
