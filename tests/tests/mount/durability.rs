@@ -5,7 +5,9 @@
 
 use std::fs::{self, File};
 use std::io::{IoSlice, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::thread;
 
 use cenote_tests::rig::{Rig, Shape, map_file, noise, open_with, sparse_file, wait_until};
 use rustix::fs::OFlags;
@@ -113,7 +115,7 @@ fn syncfs_and_umount_on_a_root_mount() {
     rig.finish();
 }
 
-/// Before Linux 6.18 the kernel keeps `sync` from FUSE, and only the commit after a pause is left.
+/// Before Linux 6.18 the kernel keeps `sync` from FUSE, and only the regular commits are left.
 #[test]
 fn sync_on_a_root_mount() {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
@@ -121,6 +123,9 @@ fn sync_on_a_root_mount() {
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
     let before = committed_bytes(&rig);
     survives(&rig, "sync", |path, bytes| {
+        // `sync` also waits for other filesystems, which must not count as a pause in this one.
+        let busy = File::create(rig.path("tank/busy")).unwrap();
+        thread::spawn(move || while busy.write_at(b"x", 0).is_ok() {});
         fs::write(path, bytes).unwrap();
         rustix::fs::sync();
         if version < vec![6, 18] {

@@ -8,6 +8,8 @@ use cenote_tests::rig::{Rig, Shape, errno_of, wait_until};
 use rustix::fs::{StatVfsMountFlags, major, minor, statvfs};
 use rustix::io::Errno;
 
+use crate::sandbox::with_own_devices;
+
 /// Identifies one use of the mount's loop device, since another test may take the device next.
 fn loop_use(rig: &Rig) -> impl Fn() -> bool {
     let device = fs::metadata(rig.path("tank")).unwrap().dev();
@@ -72,5 +74,36 @@ fn the_kernel_knows_that_snapshots_and_read_only_datasets_cannot_be_written() {
         assert_eq!(errno_of(File::options().write(true).open(dir.join("file"))), Errno::ROFS);
         assert_eq!(fs::read(dir.join("file")).unwrap(), b"content\n");
     }
+    rig.finish();
+}
+
+#[test]
+fn without_loop_devices_root_gets_a_plain_mount() {
+    let rig = Rig::default();
+    with_own_devices(&rig, true, || {
+        rig.create_pool(Shape::MIRROR, "256M");
+        let shown = rig.shell("echo content > tank/file; findmnt -rno SOURCE,FSTYPE -M tank");
+        assert_eq!(shown, "tank fuse.cenote");
+        rig.shell("umount tank");
+        rig.run("mount tank");
+        assert_eq!(fs::read(rig.path("tank/file")).unwrap(), b"content\n");
+        rig.finish();
+    });
+}
+
+#[test]
+fn a_mount_costs_the_daemon_little_memory() {
+    const MOUNTS: u64 = 40;
+    let rig = Rig::with_pool(Shape::MIRROR, "256M");
+    let status = format!("/proc/{}/status", rig.pool_number("pid"));
+    let resident_kib =
+        || rig.shell(&format!("awk '/VmRSS/ {{ print $2 }}' {status}")).parse::<u64>().unwrap();
+    let before = resident_kib();
+    for index in 0..MOUNTS {
+        rig.run(&format!("create tank/{index}"));
+        fs::write(rig.path(format!("tank/{index}/file")), "content").unwrap();
+    }
+    let each_kib = resident_kib().saturating_sub(before) / MOUNTS;
+    assert!(each_kib < 2048, "{each_kib} KiB");
     rig.finish();
 }
