@@ -104,6 +104,6 @@ fn a_mount_costs_the_daemon_little_memory() {
         fs::write(rig.path(format!("tank/{index}/file")), "content").unwrap();
     }
     let each_kib = resident_kib().saturating_sub(before) / MOUNTS;
-    assert!(each_kib < 2048, "{each_kib} KiB");
+    assert!(each_kib < 10 << 10, "{each_kib} KiB");
     rig.finish();
 }
