@@ -37,11 +37,14 @@ impl Pool {
         let sealed = surveys.iter().map(|survey| survey.sealed).max().unwrap_or_default();
         let newest = roots[0].txg.max(sealed);
         let is_newest_found = roots[0].txg == newest;
-        // Two crashed imports that did not see each other share a table slot. Either root only
-        // repeats an earlier one, so passing over it loses nothing.
-        let is_orphaned =
-            |root: &Root| !has_served(root) && read_table(&*backend, &surveys, root.table).is_err();
-        while roots.len() > 1 && is_orphaned(roots[0]) {
+        // An import that could not see a root writes over that root's table. Passing over such a
+        // root loses nothing if it only repeats an earlier one, or if it was never acknowledged.
+        let is_superseded = |root: &Root| {
+            let is_unfinished = root.txg > sealed && !is_everywhere(&surveys, root);
+            (is_unfinished || !has_served(root))
+                && read_table(&*backend, &surveys, root.table).is_err()
+        };
+        while roots.len() > 1 && is_superseded(roots[0]) {
             roots.remove(0);
         }
 
@@ -59,7 +62,7 @@ impl Pool {
             let session = Session { id: entropy.next_u64().into(), first_txg: first_txg.0.into() };
             let name = options.new_name.clone().unwrap_or_else(|| root.name.clone());
             let pool = Self::new(members, &table, root.clone(), session, name, limits);
-            if surveys.iter().any(|survey| !survey.roots.contains(root)) {
+            if !is_everywhere(&surveys, root) {
                 pool.committed.lock().unshared_table = Some(stored_table);
             }
             let loaded = load(&pool)?;
@@ -98,6 +101,10 @@ impl Pool {
 /// the root before, and its second is durable before anything is served.
 fn has_served(root: &Root) -> bool {
     root.txg.0 > root.session.first_txg.get()
+}
+
+fn is_everywhere(surveys: &[Survey], root: &Root) -> bool {
+    surveys.iter().all(|survey| survey.roots.contains(root))
 }
 
 fn survey_all(backend: &dyn Backend) -> Result<Vec<Survey>> {
