@@ -94,8 +94,8 @@ impl Change<'_> {
                 file.permissions |= SET_GID;
             }
         }
-        let earlier = self.tree.nodes.insert(id, Arc::new(Node::born(id, &file, self.now)));
-        assert!(earlier.is_none() && !self.tree.retired.contains(&id), "{id:?} was used again");
+        assert!(!self.tree.has_used(id), "{id:?} was used again");
+        self.tree.nodes.insert(id, Arc::new(Node::born(id, &file, self.now)));
     }
 
     /// A directory's name brings two links, its own and `.`, and gives its parent one, `..`.

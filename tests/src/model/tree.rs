@@ -22,7 +22,7 @@ pub struct Node {
 pub struct Tree {
     pub nodes: BTreeMap<ObjectId, Arc<Node>>,
     /// The ids of freed files, which may never come back.
-    pub(super) retired: Arc<BTreeSet<ObjectId>>,
+    retired: Arc<BTreeSet<ObjectId>>,
 }
 
 impl Node {
@@ -101,6 +101,11 @@ impl Tree {
     /// Whether directory `id` is `ancestor` or lies below it.
     pub fn is_within(&self, id: ObjectId, ancestor: ObjectId) -> bool {
         id == ancestor || self.name_of(id).is_some_and(|entry| self.is_within(entry.dir, ancestor))
+    }
+
+    /// Whether a file had this id at this moment or an earlier one.
+    pub fn has_used(&self, id: ObjectId) -> bool {
+        self.nodes.contains_key(&id) || self.retired.contains(&id)
     }
 
     /// The files that outlive a crash.

@@ -56,7 +56,7 @@ struct State {
     devices: Vec<Device>,
     fate: Fate,
     hook: Option<Hook>,
-    /// How many more requests run before the machine stops.
+    /// How many more writes and flushes run before the machine stops.
     fuse: Option<u64>,
     stopped: bool,
 }
@@ -91,7 +91,8 @@ impl Disks {
         Self::start(state)
     }
 
-    /// Lets `requests` more requests run, then stops the machine, in mid-batch if need be.
+    /// Lets this many more writes and flushes run, then stops the machine, in mid-batch if need
+    /// be. Reads do not count: to the disks, a cut during one is a cut before the next write.
     pub fn stop_after(&self, requests: u64) {
         self.state.lock().fuse = Some(requests);
     }
@@ -204,8 +205,10 @@ impl State {
         verdict: Verdict,
         operation: &mut Operation<'_>,
     ) -> io::Result<usize> {
-        self.stopped |= self.fuse == Some(0);
-        self.fuse = self.fuse.map(|left| left.saturating_sub(1));
+        if io.access != Access::Read {
+            self.stopped |= self.fuse == Some(0);
+            self.fuse = self.fuse.map(|left| left.saturating_sub(1));
+        }
         let (device, fate) = (&mut self.devices[io.disk], &mut self.fate);
         if self.stopped || device.lost || verdict == Verdict::Fail {
             return Err(Errno::IO.into());

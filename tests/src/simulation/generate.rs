@@ -109,18 +109,18 @@ impl Generator {
 
     fn write(&mut self, tree: &Tree, id: ObjectId) -> Operation {
         let (offset, len) = (self.offset(tree, id), self.length());
-        let options = WriteOptions { drop_set_id: self.one_in(4), writeback: false };
+        let options = WriteOptions { drop_set_id: self.one_in(4), writeback: self.one_in(10) };
         Operation::Write { id, offset, data: self.data(len), options }
     }
 
     /// Appends `len` incompressible bytes to some file.
-    pub fn ballast(&mut self, tree: &Tree, len: usize) -> Operation {
+    pub fn ballast(&mut self, tree: &Tree, len: usize, writeback: bool) -> Operation {
         let id = self.file(tree);
         match tree.nodes.get(&id).map(|node| &node.attributes) {
             Some(file) if file.kind == FileKind::File && file.size < 1 << 50 => {
                 let mut data = vec![0; len];
                 self.random.fill(&mut data);
-                let options = WriteOptions::default();
+                let options = WriteOptions { drop_set_id: false, writeback };
                 Operation::Write { id, offset: file.size, data: Bytes(data), options }
             }
             _ => self.creation(tree),

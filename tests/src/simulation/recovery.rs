@@ -61,6 +61,7 @@ impl Run {
             } else {
                 self.disks().power_cycle()
             };
+            self.hazards.note_restart();
             if self.verbose {
                 println!("{}", self.headers.describe_roots(self.disks()));
             }
@@ -71,7 +72,7 @@ impl Run {
                 _ => {}
             }
             if self.generator.one_in(4) != restless {
-                self.light_fuse(25);
+                self.light_fuse(24);
             }
             self.trace("import");
             let imported = self.import(self.disks(), false);

@@ -4,7 +4,8 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cenote_engine::{Clock, Engine, Env, Error, Owner, Timestamp};
+use cenote_engine::{Clock, Engine, Env, Error, Owner, Status, Timestamp};
+use cenote_pool::MemberState;
 use fastrand::Rng;
 
 use super::generate::Generator;
@@ -12,7 +13,7 @@ use super::hazards::Hazards;
 use super::headers::Headers;
 use super::plan::{Plan, Theme};
 use super::twin::Twin;
-use crate::model::{Command, Model, Operation};
+use crate::model::{Command, Dataset, Model, Operation};
 use crate::sim::{Count, Counters, Disks, Fault, SeededEntropy, SimClock};
 
 /// More steps than this for one background job means that it never ends.
@@ -114,7 +115,7 @@ impl Run {
             self.twin.compare_everything();
         }
         self.hazards.assert_no_false_blame(&self.twin.engine.status().pool);
-        self.light_fuse(10);
+        self.light_fuse(12);
         if self.hazards.is_healing() {
             self.heal();
         }
@@ -128,7 +129,7 @@ impl Run {
     pub(super) fn light_fuse(&mut self, requests_per_disk: u64) {
         let most = requests_per_disk * self.plan.sizes_bytes.len() as u64;
         let requests = self.generator.random.u64(..most);
-        self.trace(format_args!("stop after {requests} requests"));
+        self.trace(format_args!("stop after {requests} writes and flushes"));
         self.disks().stop_after(requests);
     }
 
@@ -164,7 +165,8 @@ impl Run {
         let (what, step): (_, fn(&mut Twin)) = match choice {
             0..7 => ("freeze", Twin::freeze),
             7..13 => ("commit_frozen", Twin::commit_frozen),
-            13..16 => ("commit", |twin| _ = twin.commit_by(Engine::commit)),
+            13 | 14 => ("commit", |twin| _ = twin.commit_by(Engine::commit)),
+            15 => ("syncfs", |twin| _ = twin.commit_by(|engine| engine.open(Plan::POOL)?.commit())),
             16 => ("pool sync", |twin| _ = twin.commit_by(Engine::sync)),
             17..23 => ("stream", |twin| _ = twin.expect("stream", twin.engine.stream_step())),
             23..27 => ("reclaim", |twin| _ = twin.expect("reclaim", twin.engine.reclaim_step())),
@@ -214,9 +216,16 @@ impl Run {
     /// Writes ever smaller pieces until none fits.
     fn fill(&mut self) {
         let mut len = 256 << 10;
-        for _ in 0..200 {
+        let (crumbs, writeback) = (self.generator.one_in(3), self.generator.one_in(3));
+        for _ in 0..500 {
             let name = self.generator.dataset(&self.twin.model, 0);
-            let operation = self.generator.ballast(self.twin.model.datasets[&name].tree(), len);
+            if crumbs {
+                // Small files and commits between them strand sectors, which fragments the pool.
+                (0..4).for_each(|_| self.step());
+            }
+            let tree = self.twin.model.datasets.get(&name).map(Dataset::tree);
+            let Some(tree) = tree else { continue };
+            let operation = self.generator.ballast(tree, len, writeback);
             if !self.operate(&name, &operation) {
                 len /= 4;
             }
@@ -226,12 +235,15 @@ impl Run {
         }
     }
 
-    /// Scrubs to the end while work goes on, which clears the suspects.
-    pub(super) fn heal(&mut self) {
-        self.trace("healing scrub");
-        self.twin.commit_by(Engine::commit);
-        self.twin.engine.stop_scrub();
-        self.twin.expect("start_scrub", self.twin.engine.start_scrub());
+    /// Scrubs or resilvers to the end while work goes on, which clears the suspects.
+    fn heal(&mut self) {
+        let scrubs = self.hazards.needs_scrub() || self.generator.one_in(5);
+        let was_stale = has_stale_member(&self.twin.engine.status());
+        self.trace(("healing", scrubs));
+        if scrubs {
+            self.twin.engine.stop_scrub();
+            self.twin.expect("start_scrub", self.twin.engine.start_scrub());
+        }
         let mut interruptions = self.generator.random.u8(..20);
         for steps in 0.. {
             assert!(steps < MAX_JOB_STEPS, "the scrub does not end");
@@ -245,11 +257,16 @@ impl Run {
         }
         if self.is_running() && self.twin.commit_by(Engine::commit) {
             let status = self.twin.engine.status();
-            let scrub = status.scrub.expect("a scrub ran");
-            assert!(scrub.finished.is_some() && scrub.errors == 0, "{scrub:?}");
+            if scrubs {
+                let scrub = status.scrub.as_ref().expect("a scrub ran");
+                assert!(scrub.finished.is_some() && scrub.errors == 0, "{scrub:?}");
+                assert!(!has_stale_member(&status), "a scrub left a member stale");
+                self.reach("healing scrubs");
+            } else if was_stale && !has_stale_member(&status) {
+                self.reach("healing resilvers");
+            }
             assert_eq!(self.twin.engine.damage(), []);
-            self.hazards.scrubbed(&status.pool);
-            self.reach("healing scrubs");
+            self.hazards.finish_healing(&status.pool);
             self.assert_checks_clean(self.disks().fork(), !self.hazards.has_suspects());
         }
     }
@@ -269,4 +286,9 @@ impl Run {
             }
         }
     }
+}
+
+fn has_stale_member(status: &Status) -> bool {
+    let mut members = status.pool.groups.iter().flat_map(|group| &group.members);
+    members.any(|member| member.state == MemberState::Stale)
 }

@@ -10,8 +10,7 @@ use super::observe::{self, perform};
 use crate::model::{Command, Model, Node, Operation};
 use crate::sim::Disks;
 
-/// A call may be refused for lack of space only if less than this, beyond its own bytes, is
-/// reported free: room for whole rows, for the records at its ends, and for tree nodes.
+/// What a write may need beyond its own bytes: the records at its ends, and tree nodes.
 const SPACE_SLACK_BYTES: u64 = 512 << 10;
 
 pub struct Twin {
@@ -78,18 +77,9 @@ impl Twin {
         let result = perform(&files, operation);
         if is_no_space(&result) && !self.doomed && !self.disks.is_stopped() {
             assert!(!self.must_fit(name, operation), "{operation:?} found no space");
-            // A record may be as small as a sector, and is promised whole rows.
-            let groups = self.engine.status().pool.groups;
-            let columns = groups.iter().map(|group| group.layout.data()).max().unwrap_or(1);
-            let wanted_bytes = match operation {
-                Operation::Write { data, .. } => (data.0.len() * columns) as u64,
-                _ => 0,
-            };
-            let available_bytes = files.usage().available_bytes;
-            assert!(
-                available_bytes < wanted_bytes + SPACE_SLACK_BYTES,
-                "{operation:?} found no space, with {available_bytes} bytes reported free"
-            );
+            if let Operation::Write { data, .. } = operation {
+                self.assert_reported_full(&files, data.0.len() as u64);
+            }
             return false;
         }
         if let Some(reply) = self.judge(operation, &refusals, result) {
@@ -102,13 +92,24 @@ impl Twin {
         true
     }
 
+    /// Records and nodes may be as small as a sector, and each is promised whole rows.
+    fn assert_reported_full(&self, files: &Filesystem, refused_bytes: u64) {
+        let groups = self.engine.status().pool.groups;
+        let columns = groups.iter().map(|group| group.layout.data() as u64).max().unwrap_or(1);
+        let available_bytes = files.usage().available_bytes;
+        assert!(
+            available_bytes < (refused_bytes + SPACE_SLACK_BYTES) * columns,
+            "{refused_bytes} bytes found no space, with {available_bytes} reported free"
+        );
+    }
+
     /// Letting go of a file, and deleting one that no snapshot holds, work however full the pool is.
     fn must_fit(&self, name: &str, operation: &Operation) -> bool {
         let tree = self.model.datasets[name].tree();
         let prefix = format!("{name}@");
         let is_held = |node: &Node| {
             let mut snapshots = self.model.datasets.iter().filter(|it| it.0.starts_with(&prefix));
-            snapshots.any(|(_, snapshot)| snapshot.tree().nodes.contains_key(&node.attributes.id))
+            snapshots.any(|(_, snapshot)| snapshot.tree().has_used(node.attributes.id))
         };
         match operation {
             Operation::Unlink(entry) | Operation::RemoveDir(entry) => {

@@ -1,6 +1,6 @@
 //! The engine on simulated disks. `docs/testing.md` says how to run more of each suite.
 
-#![cfg(test)]
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail it by panicking")]
 
 mod bench;
 mod costs;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use cenote_engine::{Error, PoolError, check};
+use cenote_pool::format::label::End;
 use cenote_pool::format::root::Root;
 use cenote_pool::{ImportOptions, MemberState, SECTOR_BYTES};
-use cenote_tests::sim::{Count, Disks, Rot, Verdict};
+use cenote_tests::sim::{Access, Count, Disks, Rot, Verdict};
 use cenote_tests::simulation::{Area, Headers};
 
 use crate::bench::*;
@@ -135,23 +136,30 @@ fn halves_of_a_mirror_that_were_written_apart_are_refused() {
     }
 }
 
-/// A commit is cut short with its root on the last disk alone, which is then away for an import
-/// that is cut short too. That import writes over what the unseen root points to.
+/// A pool as a crash leaves it when only the last disk got the newest root. The file `logged` was
+/// made durable before that.
+fn with_unfinished_root(shape: Shape) -> Bench {
+    let (last, bench) = (shape.0 + shape.1 - 1, Bench::new(0, shape));
+    let headers = Headers::read(&bench.disks, last + 1);
+    bench.files.put("logged", &noise(1, 40 * KIB)).unwrap();
+    bench.files.sync().unwrap();
+    bench.files.put("unsynced", &noise(2, 100 * KIB)).unwrap();
+    let areas = headers.clone();
+    bench.disks.set_hook(move |io| match areas.area(io.disk, io.bytes.start) {
+        Area::Roots if io.disk != last => Verdict::Ignore,
+        _ => Verdict::Proceed,
+    });
+    bench.engine.commit().unwrap();
+    headers.erase_seals(&bench.disks);
+    bench
+}
+
+/// The disk with the unfinished root is away for an import that is cut short. That import writes
+/// over what the unseen root points to.
 #[test]
 fn a_root_that_only_an_absent_disk_holds_never_wins_over_later_writes() {
     for shape in [MIRROR, (2, 1), (4, 2)] {
-        let (last, base) = (shape.0 + shape.1 - 1, Bench::new(0, shape));
-        let headers = Headers::read(&base.disks, last + 1);
-        base.files.put("logged", &noise(1, 40 * KIB)).unwrap();
-        base.files.sync().unwrap();
-        base.files.put("unsynced", &noise(2, 100 * KIB)).unwrap();
-        base.disks.set_hook(move |io| match headers.area(io.disk, io.bytes.start) {
-            Area::Roots if io.disk != last => Verdict::Ignore,
-            _ => Verdict::Proceed,
-        });
-        base.engine.commit().unwrap();
-        Headers::read(&base.disks, last + 1).erase_seals(&base.disks);
-
+        let (last, base) = (shape.0 + shape.1 - 1, with_unfinished_root(shape));
         let cut_short = |disks: Arc<Disks>, requests| {
             let disks = disks.reopen();
             disks.stop_after(requests);
@@ -175,5 +183,27 @@ fn a_root_that_only_an_absent_disk_holds_never_wins_over_later_writes() {
                 break;
             }
         }
+    }
+}
+
+/// An import that cannot read the one copy of an unfinished root writes over its table.
+#[test]
+fn an_unfinished_root_that_an_import_could_not_read_does_not_block_the_next() {
+    let base = with_unfinished_root(MIRROR);
+    let headers = Headers::read(&base.disks, 2);
+    for requests in 0..20 {
+        let disks = base.disks.fork();
+        let unfinished = headers.newest_root(&disks).txg;
+        let hidden = End::BOTH.map(|end| headers.geometry(1).root(end, unfinished).0);
+        disks.set_hook(move |io| {
+            let is_hidden = io.disk == 1 && hidden.iter().any(|at| io.bytes.contains(at));
+            if is_hidden && io.access == Access::Read { Verdict::Fail } else { Verdict::Proceed }
+        });
+        disks.stop_after(requests);
+        drop(base.import(disks.clone()));
+        disks.clear_hook();
+        let bench = base.import(disks.reopen()).unwrap();
+        assert!(bench.files.get("logged").unwrap() == noise(1, 40 * KIB));
+        bench.check();
     }
 }

@@ -30,6 +30,7 @@ fn two_thousand_simulations_recover_to_states_that_the_model_allows() {
         "recoveries that rewound",
         "previous roots checked",
         "healing scrubs",
+        "healing resilvers",
         "pools filled",
         "pools emptied",
         "ruined pools with errors",

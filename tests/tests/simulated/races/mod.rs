@@ -70,7 +70,7 @@ fn explored_schedules_keep_every_promise() {
             }));
             tasks.push(task(&ledger, 8, |ledger, _| ledger.bench().engine.stream_step().map(drop)));
             tasks.push(task(&ledger, 8, |ledger, _| maintain(&ledger.bench().engine)));
-            ledger.bench().disks.stop_after(random.u64(..600));
+            ledger.bench().disks.stop_after(random.u64(..400));
             preemptions += explore(seed * 4 + life, tasks);
             cuts_in_flight += u64::from(ledger.bench().disks.is_stopped());
             ledger = Arc::new(ledger.crash());
@@ -87,7 +87,7 @@ fn free_running_threads_and_workers_keep_every_promise() {
         for _ in 0..10 {
             rot_and_scrub(&ledger, &mut random);
             let Bench { disks, engine, .. } = ledger.bench();
-            disks.stop_after(random.u64(..4000));
+            disks.stop_after(random.u64(..2500));
             let workers = [Worker::Commit, Worker::Stream, Worker::Stream, Worker::Maintain];
             let workers = workers.map(|worker| {
                 let engine = engine.clone();
