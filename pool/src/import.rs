@@ -12,7 +12,7 @@ use crate::members::{Member, Members};
 use crate::options::{Entropy, ImportOptions, PoolLimits};
 use crate::pool::Pool;
 use crate::status::{Health, MemberState, PoolState};
-use crate::units::SECTOR;
+use crate::units::{SECTOR, Txg};
 
 impl Pool {
     /// Opens the pool and lets `load` read what the caller needs from it. Nothing is written until
@@ -134,11 +134,11 @@ fn has_diverged(member: &Survey, entry: &MemberEntry, table: &Table, root: &Root
     let Some(index) = table.sessions.iter().position(|session| *session == own.session) else {
         return own.session.id != entry.session_id;
     };
-    // The next session began without having seen this root. That is harmless only for the one
-    // root that a crash left unacknowledged.
+    // The next session skipped the number after the newest root it saw. A root with that number
+    // is harmless if a crash left it unacknowledged; a later one never is.
     table.sessions.get(index + 1).is_some_and(|next| {
-        own.txg.0 > next.first_txg.get()
-            || (own.txg.0 == next.first_txg.get() && member.sealed >= own.txg)
+        let skipped = Txg(next.first_txg.get().saturating_sub(1));
+        own.txg > skipped || (own.txg == skipped && member.sealed == skipped)
     })
 }
 

@@ -136,6 +136,30 @@ fn halves_of_a_mirror_that_were_written_apart_are_refused() {
     }
 }
 
+#[test]
+fn a_half_that_ran_ahead_in_one_session_is_not_merged_with_one_imported_alone() {
+    for (commits, sealed) in [(1, true), (2, true), (2, false), (3, true), (9, true)] {
+        let ahead = Bench::new(0, MIRROR);
+        let headers = Headers::read(&ahead.disks, 2);
+        ahead.disks.unplug(1);
+        for commit in 0..commits {
+            ahead.files.put(&commit.to_string(), b"only on the first half").unwrap();
+            ahead.engine.commit().unwrap();
+        }
+        if !sealed {
+            headers.erase_seals(&ahead.disks);
+        }
+        let disks = ahead.disks.fork();
+        disks.plug_in(1);
+        disks.unplug(0);
+        let behind = ahead.import(disks.reopen()).unwrap();
+        behind.engine.export().unwrap();
+        behind.disks.transplant(0, &ahead.disks);
+        let refusal = ahead.import(behind.disks.reopen()).err();
+        assert!(matches!(refusal, Some(Error::Pool(PoolError::Diverged(..)))), "after {commits}");
+    }
+}
+
 /// A pool as a crash leaves it when only the last disk got the newest root. The file `logged` was
 /// made durable before that.
 fn with_unfinished_root(shape: Shape) -> Bench {
