@@ -236,7 +236,7 @@ impl Run {
     }
 
     /// Scrubs or resilvers to the end while work goes on, which clears the suspects.
-    fn heal(&mut self) {
+    pub(super) fn heal(&mut self) {
         let scrubs = self.hazards.needs_scrub() || self.generator.one_in(5);
         let was_stale = has_stale_member(&self.twin.engine.status());
         self.trace(("healing", scrubs));

@@ -1,16 +1,18 @@
 //! Mistakes that new filesystems make, each exposed by a count.
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
 use cenote_engine::Owner;
 use cenote_pool::SECTOR_BYTES;
-use cenote_tests::sim::{Access, Count, Verdict};
+use cenote_tests::sim::{Access, Count, Io, Verdict};
 use parking_lot::Mutex;
 
 use crate::bench::*;
 use crate::heap;
+
+const HANG: Duration = Duration::from_secs(60);
 
 fn add_files(bench: &Bench, files: std::ops::Range<u64>) {
     for file in files {
@@ -85,9 +87,43 @@ fn one_changed_record_costs_about_the_same_in_a_large_pool_and_under_many_snapsh
     assert!(snapshotted < small * 3 / 2, "{small} bytes, but {snapshotted} under snapshots");
 }
 
+/// Holds up the first request that is `chosen`. The receiver hears of that, and the request goes
+/// on when the sender is dropped.
+fn stall(bench: &Bench, chosen: fn(&Io) -> bool) -> (Receiver<()>, Sender<()>) {
+    let ((stalled, has_stalled), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
+    let first = Mutex::new(Some((stalled, resumed)));
+    bench.disks.set_hook(move |io| {
+        let taken = first.lock().take_if(|_| chosen(io));
+        if let Some((stalled, resumed)) = taken {
+            stalled.send(()).unwrap();
+            resumed.recv().unwrap_err();
+        }
+        Verdict::Proceed
+    });
+    (has_stalled, resume)
+}
+
+#[test]
+fn space_is_not_reused_under_a_stalled_reader() {
+    let bench = Bench::with(0, MIRROR, 4 * MIB, small_limits());
+    let id = bench.files.put("file", &noise(0, 64 * KIB)).unwrap();
+    bench.engine.commit().unwrap();
+    let (has_stalled, resume) = stall(&bench, |io| io.access == Access::Read);
+    thread::scope(|scope| {
+        let reader = scope.spawn(|| bench.files.get("file"));
+        has_stalled.recv_timeout(HANG).unwrap();
+        for round in 1..=15 {
+            bench.files.store(id, 0, &noise(round, 64 * KIB)).unwrap();
+            bench.engine.commit().unwrap();
+        }
+        drop(resume);
+        assert!(reader.join().unwrap() == Ok(noise(0, 64 * KIB)));
+    });
+    assert!(bench.members().iter().all(|member| member.checksum_errors == 0));
+}
+
 #[test]
 fn cached_reads_and_other_writes_finish_while_a_flush_is_stalled() {
-    const HANG: Duration = Duration::from_secs(60);
     for through_log in [false, true] {
         let bench = Bench::with(0, MIRROR, 16 * MIB, small_limits());
         bench.files.put("cached", &noise(1, 40 * KIB)).unwrap();
@@ -95,14 +131,7 @@ fn cached_reads_and_other_writes_finish_while_a_flush_is_stalled() {
         bench.files.get("cached").unwrap();
         let syncing = bench.files.put("syncing", &noise(2, 20 * KIB)).unwrap();
 
-        let ((stalled, has_stalled), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
-        let resumed = Mutex::new(resumed);
-        bench.disks.set_hook(move |io| {
-            if io.access == Access::Flush && stalled.send(()).is_ok() {
-                let _ = resumed.lock().recv();
-            }
-            Verdict::Proceed
-        });
+        let (has_stalled, resume) = stall(&bench, |io| io.access == Access::Flush);
         let files = &bench.files;
         thread::scope(|scope| {
             let sync = scope.spawn(|| if through_log { files.sync() } else { files.commit() });

@@ -21,12 +21,17 @@ pub fn set_hook(hook: Option<fn()>) {
     ON_ALLOCATION.set(hook);
 }
 
+/// Runs `action` without the hook, so that it may allocate while it holds the hook's locks.
+pub fn unhooked(action: impl FnOnce()) {
+    let hook = ON_ALLOCATION.take();
+    action();
+    ON_ALLOCATION.set(hook);
+}
+
 fn note(change_bytes: isize) {
     HELD_BYTES.set(HELD_BYTES.get() + change_bytes);
-    // Taken out while it runs, so that the hook itself may allocate.
-    if let Some(hook) = ON_ALLOCATION.take() {
-        hook();
-        ON_ALLOCATION.set(Some(hook));
+    if let Some(hook) = ON_ALLOCATION.get() {
+        unhooked(hook);
     }
 }
 

@@ -122,6 +122,8 @@ impl Ledger {
         let writer = round as usize % WRITERS;
         let floor = self.finished[writer].load(SeqCst);
         assert!(version_of(&self.bench.files, "in-place", writer)? >= floor, "a stale read");
+        let damaged = self.bench.engine.status().damaged_objects;
+        assert!(damaged == 0 || self.bench.disks.is_stopped(), "something was reported damaged");
         let names = self.bench.files.list(ROOT, 0, 100)?;
         assert!((0..=WRITERS).contains(&(names.len() - 2 * WRITERS - 1)), "{names:?}");
         Ok(())

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::thread;
 
 use cenote_engine::{Engine, Error, Limits, Result, Worker};
-use cenote_tests::sim::{Count, Rot};
+use cenote_tests::sim::{Count, Fault, Rot, Verdict};
 use fastrand::Rng;
 
 use self::ledger::{Ledger, WRITERS};
-use self::scheduler::{Task, explore};
+use self::scheduler::{Task, explore, likely_point};
 use crate::bench::*;
 
 fn ledger(seed: u64) -> Arc<Ledger> {
@@ -32,22 +32,29 @@ fn task(
     Box::new(move || ledger.repeat(rounds, step))
 }
 
-/// Writers, a reader, and a thread that takes and audits snapshots.
+/// Writers, readers, and a thread that takes and audits snapshots.
 fn users(ledger: &Arc<Ledger>, rounds: u64) -> Vec<Task> {
     let writer = |writer| task(ledger, rounds, move |ledger, _| ledger.write(writer));
     let mut tasks: Vec<Task> = (0..WRITERS).map(writer).collect();
-    tasks.push(task(ledger, 4 * rounds, Ledger::read));
+    for first in 0..2 {
+        tasks.push(task(ledger, 2 * rounds, move |ledger, round| ledger.read(first + round)));
+    }
     tasks.push(task(ledger, rounds / 3, |ledger, _| ledger.snapshot()));
     tasks
 }
 
-/// Gives reads and the scrub something to repair while space is freed and reused around them.
+/// Gives reads and the scrub something to repair while space is freed and reused around them,
+/// and now and then has that disk fail in the middle of it all.
 fn rot_and_scrub(ledger: &Ledger, random: &mut Rng) {
     let Bench { disks, engine, .. } = ledger.bench();
     if ledger.bench().members().len() > 1 {
         // The first sector is a label, without which the disk would not be recognised.
         let chosen = disks.written(0).into_iter().skip(1).filter(|_| random.u8(..4) == 0);
         assert!(disks.rot(0, chosen, Rot::FlipBit) > 0);
+        disks.disarm(0);
+        if random.u8(..3) == 0 {
+            disks.arm(0, Fault::FailedFlush, 10);
+        }
     }
     assert!(matches!(engine.start_scrub(), Ok(()) | Err(Error::Rejected(_))));
 }
@@ -64,13 +71,17 @@ fn explored_schedules_keep_every_promise() {
         let (mut ledger, mut random) = (ledger(seed), Rng::with_seed(seed));
         for life in 0..4 {
             rot_and_scrub(&ledger, &mut random);
-            let mut tasks = users(&ledger, 3);
-            tasks.push(task(&ledger, 3, |ledger, _| {
+            let mut tasks = users(&ledger, 6);
+            tasks.push(task(&ledger, 12, |ledger, _| {
                 ledger.make_durable(|| ledger.bench().engine.commit()).map(drop)
             }));
             tasks.push(task(&ledger, 8, |ledger, _| ledger.bench().engine.stream_step().map(drop)));
             tasks.push(task(&ledger, 8, |ledger, _| maintain(&ledger.bench().engine)));
-            ledger.bench().disks.stop_after(random.u64(..400));
+            ledger.bench().disks.stop_after(random.u64(..1000));
+            ledger.bench().disks.set_hook(|_| {
+                likely_point();
+                Verdict::Proceed
+            });
             preemptions += explore(seed * 4 + life, tasks);
             cuts_in_flight += u64::from(ledger.bench().disks.is_stopped());
             ledger = Arc::new(ledger.crash());

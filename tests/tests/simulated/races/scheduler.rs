@@ -2,9 +2,12 @@
 //!
 //! One thread holds the turn. Every allocation and free is a point where the seed may pass the
 //! turn on, which puts such points inside and between nearly all of the engine's critical
-//! sections with no change to the engine. When the holder goes to sleep on a lock, the watching
-//! thread passes the turn for it. A woken thread runs beside the holder until its next point, so
-//! a seed replays a schedule closely, but not always exactly.
+//! sections with no change to the engine. Many races need one thread to stall while others do
+//! much, so each schedule has a laggard, which sits out many turns whenever it is interrupted.
+//!
+//! When the holder goes to sleep on a lock, the watching thread passes the turn for it. A woken
+//! thread runs beside the holder until its next point, so a seed replays a schedule closely, but
+//! not always exactly.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -38,6 +41,9 @@ struct State {
     turn: usize,
     threads: Vec<Thread>,
     preemptions: u64,
+    laggard: usize,
+    /// The count of preemptions until which the laggard runs only if no other thread can.
+    benched_until: u64,
 }
 
 #[derive(Clone, PartialEq)]
@@ -53,11 +59,13 @@ enum Thread {
 pub fn explore(seed: u64, tasks: Vec<Task>) -> u64 {
     let mut random = Rng::with_seed(seed);
     let state = State {
-        stride: 8 << random.u8(..7),
+        stride: 8 << random.u8(..10),
+        laggard: random.usize(..tasks.len()),
         random,
         turn: usize::MAX,
         threads: vec![Thread::Starting; tasks.len()],
         preemptions: 0,
+        benched_until: 0,
     };
     let scheduler = Arc::new(Scheduler { state: Mutex::new(state), turn_changed: Condvar::new() });
     let start = |(seat, task)| {
@@ -72,6 +80,15 @@ pub fn explore(seed: u64, tasks: Vec<Task>) -> u64 {
     scheduler.lock().preemptions
 }
 
+fn point(stride: Option<u32>) {
+    SEAT.with(|cell| cell.get().map(|(scheduler, seat)| scheduler.point(*seat, stride)));
+}
+
+/// A point where the turn passes far more often, for where a real thread would wait: at I/O.
+pub fn likely_point() {
+    heap::unhooked(|| point(Some(4)));
+}
+
 impl Scheduler {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
@@ -82,9 +99,7 @@ impl Scheduler {
         let away = Thread::Away(Arc::new(Path::new("/proc").join(own).join("stat")));
         SEAT.with(|cell| _ = cell.set((self.clone(), seat)));
         self.await_turn(self.lock(), seat, away);
-        heap::set_hook(Some(|| {
-            SEAT.with(|cell| cell.get().map(|(scheduler, seat)| scheduler.point(*seat)));
-        }));
+        heap::set_hook(Some(|| point(None)));
         let outcome = panic::catch_unwind(panic::AssertUnwindSafe(task));
         heap::set_hook(None);
         let mut state = self.lock();
@@ -95,10 +110,13 @@ impl Scheduler {
         outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
     }
 
-    fn point(&self, seat: usize) {
+    fn point(&self, seat: usize, stride: Option<u32>) {
         let mut state = self.lock();
-        let stride = state.stride;
+        let stride = stride.unwrap_or(state.stride);
         if state.turn == seat && state.random.u32(..stride) == 0 {
+            if seat == state.laggard {
+                state.benched_until = state.preemptions + (4 << state.random.u8(..8));
+            }
             state.preemptions += u64::from(self.pass_turn(&mut state));
         }
         if state.turn != seat {
@@ -116,7 +134,11 @@ impl Scheduler {
     /// Returns false if no thread wants the turn.
     fn pass_turn(&self, state: &mut State) -> bool {
         let seats = 0..state.threads.len();
-        let ready: Vec<_> = seats.filter(|&it| state.threads[it] == Thread::AwaitingTurn).collect();
+        let mut ready: Vec<_> =
+            seats.filter(|&it| state.threads[it] == Thread::AwaitingTurn).collect();
+        if ready.len() > 1 && state.preemptions < state.benched_until {
+            ready.retain(|&seat| seat != state.laggard);
+        }
         let Some(next) = state.random.choice(ready) else { return false };
         state.turn = next;
         self.turn_changed.notify_all();
