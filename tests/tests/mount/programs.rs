@@ -48,6 +48,7 @@ fn git() {
     rig.finish();
 }
 
+/// Without the window of -1, rsync leaves a time alone if its whole seconds already match.
 #[test]
 fn tar_and_rsync() {
     let rig = rig_with_source();
@@ -60,10 +61,10 @@ fn tar_and_rsync() {
         options=(--format=posix --sparse --acls --xattrs --xattrs-include='*' --numeric-owner)
         tar ${options[@]} -cf tank/all.tar source
         mkdir tank/tar; tar ${options[@]} -xpf tank/all.tar -C tank/tar --strip-components=1
-        rsync -aHAXS source/ tank/rsync",
+        rsync -aHAXS --modify-window=-1 source/ tank/rsync",
     );
     rig.reimport();
-    rig.shell("rsync -aHAX tank/rsync/ back");
+    rig.shell("rsync -aHAX --modify-window=-1 tank/rsync/ back");
     let describe = |dir: &str| {
         let each = "find . -mindepth 1 -print0 | sort -z | xargs -0";
         let links = "find . -type f -links +1 | sort";

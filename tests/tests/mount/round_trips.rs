@@ -70,7 +70,6 @@ fn appending_to_a_followed_log_costs_no_more_as_it_grows() {
     let mut follower = File::open(&path).unwrap();
     let mut costs = Vec::new();
     for thousand in 0..10 {
-        let before = rig.device_bytes();
         let requests = requests_of(&rig, || {
             for event in noise(thousand, 100_000).chunks(100) {
                 open_with(&path, OFlags::WRONLY | OFlags::APPEND).write_all(event).unwrap();
@@ -79,14 +78,14 @@ fn appending_to_a_followed_log_costs_no_more_as_it_grows() {
                 assert_eq!(seen, event);
             }
         });
-        let read = rig.device_bytes().0 - before.0;
         // Commits come by the clock, so measure the cost of one that a single append causes.
         rig.run("pool sync tank");
         let before = rig.device_bytes();
         open_with(&path, OFlags::WRONLY | OFlags::APPEND).write_all(b"\n").unwrap();
         follower.read_exact(&mut [0]).unwrap();
         rig.run("pool sync tank");
-        costs.push((requests, read, rig.device_bytes().1 - before.1));
+        let after = rig.device_bytes();
+        costs.push((requests, after.0 - before.0, after.1 - before.1));
     }
     let (first, last) = (costs[0], costs[9]);
     assert!(last.0 <= first.0 + 20, "{costs:?}");
