@@ -4,6 +4,7 @@
 //! can lose. An entry starts on a fresh sector, so a torn write cannot harm the one before, and
 //! begins with the hash of that one, so leftovers of an earlier lap or chain are never believed.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ use crate::status::MemberState;
 use crate::units::{SECTOR, SECTOR_BYTES, Txg};
 
 const MAX_ENTRY_SECTORS: usize = 16 << 10;
+/// How much of the ring a scrub reads at once.
+const SCAN_SECTORS: u64 = 256;
 
 pub struct LogEntry {
     /// The commit that was durable when it was written. It is meaningless on an older one.
@@ -133,13 +136,7 @@ impl IntentLog {
     /// The sectors of the frame that claims to start at `position`; empty if there is none.
     fn read_frame(&self, members: &Members, member: &Member, position: u64) -> Result<Buffer> {
         let first = position % self.sectors;
-        let read = |sectors: usize| {
-            let (mut buffer, mut reads) =
-                (Buffer::zeroed(sectors * SECTOR_BYTES), Reads::default());
-            let queued = reads.add(member, member.geometry.log().plus_sectors(first), &mut buffer);
-            let is_read = queued.is_some() && members.read(reads).is_empty();
-            is_read.then_some(buffer).ok_or(Error::Damaged)
-        };
+        let read = |sectors| read_sectors(members, member, first, sectors);
         let claimed = frame::claimed_bytes(frame::LOG_ENTRY, &read(1)?);
         let sectors = claimed.map(|bytes| bytes.div_ceil(SECTOR_BYTES));
         let fits = |&sectors: &usize| {
@@ -147,6 +144,39 @@ impl IntentLog {
         };
         sectors.filter(fits).map_or(Ok(Buffer::default()), read)
     }
+
+    /// Rewrites the ring's unreadable sectors that hold no live entry, and counts them. One that
+    /// lay where the log ends would keep its member from saying so at an import.
+    pub fn renew_unreadable(&self, members: &Members) -> Result<u64> {
+        let (zeros, mut renewed) = (Buffer::zeroed(SECTOR_BYTES), 0);
+        for member in members.in_group(log_group(members).0).filter(|at| at.is_working()) {
+            let fails = |sectors: &Range<u64>| {
+                let count = (sectors.end - sectors.start) as usize;
+                read_sectors(members, member, sectors.start, count).is_err()
+            };
+            let starts = (0..self.sectors).step_by(SCAN_SECTORS as usize);
+            let chunks = starts.map(|start| start..self.sectors.min(start + SCAN_SECTORS));
+            for sector in chunks.filter(fails).flatten().filter(|&at| fails(&(at..at + 1))) {
+                let _turn = self.writing.lock();
+                let Ends { head, tail } = *self.ends.lock();
+                let past_tail = (sector + self.sectors - tail % self.sectors) % self.sectors;
+                if tail + past_tail >= head.position.get() {
+                    let mut writes = Writes::default();
+                    writes.add(member, member.geometry.log().plus_sectors(sector), &zeros);
+                    members.write(writes)?;
+                    renewed += 1;
+                }
+            }
+        }
+        Ok(renewed)
+    }
+}
+
+fn read_sectors(members: &Members, member: &Member, first: u64, count: usize) -> Result<Buffer> {
+    let (mut buffer, mut reads) = (Buffer::zeroed(count * SECTOR_BYTES), Reads::default());
+    let queued = reads.add(member, member.geometry.log().plus_sectors(first), &mut buffer);
+    let is_read = queued.is_some() && members.read(reads).is_empty();
+    is_read.then_some(buffer).ok_or(Error::Damaged)
 }
 
 /// The most redundant group, and its parity.

@@ -224,13 +224,14 @@ impl Pool {
         is_whole
     }
 
-    /// Ends a scrub: mends the rows that had to wait, renews the labels and the table, and makes
-    /// every repair durable.
+    /// Ends a scrub: mends the rows that had to wait, renews the labels, the log and the table,
+    /// and makes every repair durable.
     pub fn finish_verifying(&self, suspects: &mut Suspects) -> Result<()> {
         let _pin = self.pin();
         suspects.retry(&self.store);
         let labels = headers::write_bad_labels(&self.store.members, self.id)?;
-        self.store.repaired_sectors.fetch_add(labels, Relaxed);
+        let log_sectors = self.log.renew_unreadable(&self.store.members)?;
+        self.store.repaired_sectors.fetch_add(labels + log_sectors, Relaxed);
         self.committed.lock().table_changes = None;
         self.store.members.flush(self.store.members.working())
     }

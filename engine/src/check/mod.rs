@@ -73,8 +73,8 @@ pub fn check(
         progress,
     };
     checker.check_space();
-    if pool.read_log().any(|entry| !entry.is_ok_and(|entry| decode_entry(&entry.body).is_ok())) {
-        checker.problem("the intent log cannot be read".to_owned());
+    if let Err(error) = pool.read_log().try_for_each(|entry| decode_entry(&entry?.body).map(drop)) {
+        checker.problem(format!("the intent log cannot be read: {error}"));
     }
     let mut report = checker.report;
     report.repairable_sectors = pool.repaired_bytes() / SECTOR_BYTES as u64;

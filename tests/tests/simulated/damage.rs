@@ -1,9 +1,10 @@
 //! Devices that return the wrong bytes, and the repair of what they hold.
 
-use cenote_engine::Damage;
+use cenote_engine::{Damage, PoolError};
 use cenote_pool::SECTOR_BYTES;
 use cenote_pool::format::label::FIXED_SECTORS;
 use cenote_tests::sim::Rot;
+use cenote_tests::simulation::{Area, Headers};
 
 use crate::bench::*;
 
@@ -106,4 +107,24 @@ fn repair_never_launders_damage() {
         assert_eq!(bench.scrub(), 0);
         assert_eq!(bench.check().repairable_sectors, 0);
     }
+}
+
+#[test]
+fn a_scrub_renews_unreadable_log_sectors_so_that_the_other_disk_can_go() {
+    let mut bench = Bench::new(0, MIRROR);
+    bench.files.put("logged", b"once").unwrap();
+    bench.files.sync().unwrap();
+    // A new session starts the ring again, at the sector that the entry above was in.
+    bench.crash();
+    let (headers, written) = (Headers::read(&bench.disks, 2), bench.disks.written(1));
+    let log = written.into_iter().filter(|&at| headers.area(1, at) == Area::Log);
+    assert!(bench.disks.rot(1, log, Rot::Unreadable) > 0);
+    let import_alone = || {
+        let disks = bench.disks.fork();
+        disks.unplug(0);
+        bench.import(disks.reopen()).map(|alone| alone.files.get("logged").unwrap())
+    };
+    assert_eq!(import_alone(), Err(PoolError::LogDamaged.into()));
+    assert_eq!(bench.scrub(), 0);
+    assert_eq!(import_alone().unwrap(), b"once");
 }
