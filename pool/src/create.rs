@@ -110,6 +110,7 @@ impl Pool {
             geometry,
             missed_from: None,
             session_id: session.id.get(),
+            earlier_session_id: session.id.get(),
             path: devices[slot.0].path.clone(),
         };
         let table = Table {

@@ -126,13 +126,17 @@ fn survey_all(backend: &dyn Backend) -> Result<Vec<Survey>> {
     if surveys.is_empty() { Err(Error::NoPool) } else { Ok(surveys) }
 }
 
+/// A member's newest root that users may have written in. Roots newer than `root` are being
+/// discarded on purpose.
+fn last_served<'a>(member: &'a Survey, root: &Root) -> Option<&'a Root> {
+    member.roots.iter().find(|own| has_served(own) && own.txg <= root.txg)
+}
+
 /// Whether a member holds acknowledged commits that are not in the history of `root`.
 fn has_diverged(member: &Survey, entry: &MemberEntry, table: &Table, root: &Root) -> bool {
-    // Newer roots than `root` are being discarded on purpose.
-    let own = member.roots.iter().find(|own| has_served(own) && own.txg <= root.txg);
-    let Some(own) = own else { return false };
+    let Some(own) = last_served(member, root) else { return false };
     let Some(index) = table.sessions.iter().position(|session| *session == own.session) else {
-        return own.session.id != entry.session_id;
+        return ![entry.session_id, entry.earlier_session_id].contains(&own.session.id.get());
     };
     // The next session skipped the number after the newest root it saw. A root with that number
     // is harmless if a crash left it unacknowledged; a later one never is.
@@ -168,6 +172,9 @@ fn assemble(
             }
             if has_served(root) && own.txg.next() < root.txg {
                 lagging.push((all.len(), own.txg));
+            }
+            if let Some(served) = last_served(survey, root) {
+                entry.earlier_session_id = served.session.id.get();
             }
             entry.path.clone_from(&survey.path);
         }

@@ -24,6 +24,7 @@ pub(crate) struct Member {
     pub path: String,
     pub slot: Option<DeviceSlot>,
     session_id: u64,
+    earlier_session_id: u64,
     faulted: AtomicBool,
     /// Zero when the member is complete.
     missed_from: AtomicU64,
@@ -43,6 +44,7 @@ impl Member {
             path: entry.path,
             slot,
             session_id: entry.session_id,
+            earlier_session_id: entry.earlier_session_id,
             faulted: false.into(),
             missed_from: entry.missed_from.map_or(0, |txg| txg.0).into(),
             read_errors: 0.into(),
@@ -186,6 +188,7 @@ impl Members {
             geometry: member.geometry,
             missed_from: member.missed_from(),
             session_id: member.slot.map_or(member.session_id, |_| session_id),
+            earlier_session_id: member.earlier_session_id,
             path: member.path.clone(),
         };
         (self.all.iter().map(entry).collect(), *changes)

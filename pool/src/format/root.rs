@@ -112,7 +112,8 @@ impl Root {
         cursor.require(
             header.txg < MAX_COUNTER
                 && header.log.position < MAX_COUNTER
-                && u64::from(header.table.slot) < TABLE_SLOTS,
+                && u64::from(header.table.slot) < TABLE_SLOTS
+                && header.table.bytes > 0,
         )?;
         let space = match header.space_records.get() {
             0 => None,

@@ -31,6 +31,9 @@ pub struct MemberEntry {
     pub missed_from: Option<Txg>,
     /// The last session it was present in.
     pub session_id: u64,
+    /// The session of the newest commit it held when that one began. It still holds no later one
+    /// if its writes failed from the start.
+    pub earlier_session_id: u64,
     pub path: String,
 }
 
@@ -108,6 +111,7 @@ struct StoredMember {
     /// Zero when the member is complete.
     missed_from: U64,
     session_id: U64,
+    earlier_session_id: U64,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -127,7 +131,7 @@ struct StoredColumn {
     start: U64,
 }
 
-const _: () = assert!(size_of::<Header>() == 22 && size_of::<StoredMember>() == 42);
+const _: () = assert!(size_of::<Header>() == 22 && size_of::<StoredMember>() == 50);
 const _: () = assert!(size_of::<StoredSegment>() == 15 && size_of::<StoredColumn>() == 10);
 
 impl StoredLayout {
@@ -169,6 +173,7 @@ impl Table {
                 geometry: member.geometry,
                 missed_from: member.missed_from.map_or(0, |txg| txg.0).into(),
                 session_id: member.session_id.into(),
+                earlier_session_id: member.earlier_session_id.into(),
             };
             out.extend_from_slice(stored.as_bytes());
             let fitting = member.path.char_indices().take_while(|(at, _)| at + 4 <= MAX_PATH_BYTES);
@@ -264,6 +269,7 @@ fn member(cursor: &mut Cursor<'_>) -> Result<MemberEntry> {
         geometry: stored.geometry,
         missed_from: (stored.missed_from != 0).then(|| Txg(stored.missed_from.get())),
         session_id: stored.session_id.get(),
+        earlier_session_id: stored.earlier_session_id.get(),
         path: cursor.take_text()?,
     })
 }

@@ -7,6 +7,7 @@ use cenote_engine::format::items::Record;
 use cenote_engine::format::key::{Key, Kind};
 use cenote_pool::Pointer;
 use cenote_pool::format::Cursor;
+use cenote_pool::format::root::Root;
 use cenote_pool::format::table::Table;
 use cenote_tests::image::{Items, Part, Structure};
 
@@ -104,6 +105,14 @@ impl Planter<'_> {
             let mut list = Deadlist::decode(value).expect("a deadlist");
             change(&mut list);
             *value = list.encode();
+        });
+    }
+
+    pub fn root(&mut self, change: impl FnOnce(&mut Root)) {
+        self.bytes(Structure::Root, |bytes| {
+            let mut root = Root::decode(bytes).expect("a root");
+            change(&mut root);
+            *bytes = root.encode();
         });
     }
 

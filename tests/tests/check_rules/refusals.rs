@@ -19,6 +19,7 @@ const REFUSED: &[Defect] = &[
     ("a dataset where no commit would replace it", |at| {
         at.rekey(Kind::DATASET.key(2, 0), Kind::DATASET.key(2, 1))
     }),
+    ("a table of no bytes", |at| at.root(|root| root.table.bytes.set(0))),
     ("a next segment that would touch the last", |at| {
         at.table(|table| table.next_address = table.segments.last().expect("a segment").run().end())
     }),

@@ -2,7 +2,6 @@
 
 use cenote_engine::format::catalogue::{DatasetId, decode_runs, encode_runs};
 use cenote_engine::format::key::Kind;
-use cenote_pool::format::root::Root;
 use cenote_pool::format::space;
 use cenote_pool::{Run, SECTOR_BYTES, Txg};
 use cenote_tests::image::Structure;
@@ -82,11 +81,7 @@ const POOL: &[Defect] = &[
         at.bytes(Structure::SpaceRecord, |bytes| bytes.push(0))
     }),
     ("the record of free space is damaged", |at| {
-        at.bytes(Structure::Root, |bytes| {
-            let mut root = Root::decode(bytes).expect("a root");
-            root.space.iter_mut().for_each(|(newest, _)| newest.hash[0] ^= 1);
-            *bytes = root.encode();
-        })
+        at.root(|root| root.space.iter_mut().for_each(|(newest, _)| newest.hash[0] ^= 1))
     }),
     ("the intent log cannot be read", |at| at.bytes(Structure::LogEntry, |bytes| bytes.push(0))),
     ("the intent log cannot be read", |at| {

@@ -1,10 +1,13 @@
 //! Which root an import believes, and when it refuses to choose.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cenote_engine::{Error, PoolError, check};
 use cenote_pool::format::label::End;
 use cenote_pool::format::root::Root;
+use cenote_pool::format::table::MAX_SESSIONS;
 use cenote_pool::{ImportOptions, MemberState, SECTOR_BYTES};
 use cenote_tests::sim::{Access, Count, Disks, Rot, Verdict};
 use cenote_tests::simulation::{Area, Headers};
@@ -229,5 +232,34 @@ fn an_unfinished_root_that_an_import_could_not_read_does_not_block_the_next() {
         let bench = base.import(disks.reopen()).unwrap();
         assert!(bench.files.get("logged").unwrap() == noise(1, 40 * KIB));
         bench.check();
+    }
+}
+
+#[test]
+fn a_disk_that_failed_during_an_import_is_taken_back_once_that_import_is_forgotten() {
+    for good_flushes in 0..6 {
+        let mut bench = Bench::new(0, MIRROR);
+        bench.files.put("kept", b"on both halves").unwrap();
+        bench.engine.commit().unwrap();
+        let (disks, flushes) = (bench.disks.reopen(), AtomicU64::new(0));
+        disks.set_hook(move |io| {
+            let is_flush = io.disk == 1 && io.access == Access::Flush;
+            let has_failed = flushes.fetch_add(is_flush.into(), Relaxed) >= good_flushes;
+            if io.disk == 1 && io.access != Access::Read && has_failed {
+                Verdict::Fail
+            } else {
+                Verdict::Proceed
+            }
+        });
+        bench = bench.import(disks).unwrap();
+        bench.disks.clear_hook();
+        bench.disks.unplug(1);
+        (0..=MAX_SESSIONS).for_each(|_| bench.crash());
+        assert_eq!(bench.members()[1].state, MemberState::Missing);
+
+        bench.disks.plug_in(1);
+        bench.crash();
+        assert_eq!(bench.members()[1].state, MemberState::Stale);
+        assert_eq!(bench.files.get("kept").unwrap(), b"on both halves");
     }
 }
