@@ -18,7 +18,7 @@ pub const MAX_MEMBERS: usize = 256;
 pub const MAX_EXTENT_SECTORS: u32 = 1 << 20;
 pub const MAX_EXTENTS: u64 = 1 << 20;
 /// How many past sessions are remembered.
-pub const MAX_SESSIONS: usize = 16;
+pub const MAX_SESSIONS: usize = 128;
 /// A member's path is kept only to name it when it is missing.
 pub const MAX_PATH_BYTES: usize = 512;
 
