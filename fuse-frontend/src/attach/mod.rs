@@ -116,8 +116,11 @@ pub fn detach(mounted: &Entry, force: bool) -> Result<(), MountError> {
 
 /// How many threads serve each mount. They mostly wait for devices, so they outnumber the cores.
 pub fn thread_count() -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (2 * cores).clamp(MIN_THREADS, MAX_THREADS)
+    (2 * core_count()).clamp(MIN_THREADS, MAX_THREADS)
+}
+
+pub fn core_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 fn unmount(entry: &Entry, force: bool) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 mod contents;
 mod convert;
+mod crew;
 mod handshake;
 mod lane;
 mod listing;

@@ -89,6 +89,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let _shift = self.served.shift();
         match self.introduce(|fs| fs.lookup(id(dir), name.as_bytes())) {
             Err(Errno::ENOENT) => reply.entry(&CACHE_TIME, &ABSENT, GENERATION),
             found => replies::entry(reply, found),
@@ -96,14 +97,17 @@ impl fuser::Filesystem for Server {
     }
 
     fn forget(&self, _: &Request, file: INodeNo, lookups: u64) {
+        let _shift = self.served.shift();
         self.forget_all(std::iter::once((file, lookups)));
     }
 
     fn batch_forget(&self, _: &Request, files: &[Forget]) {
+        let _shift = self.served.shift();
         self.forget_all(files.iter().map(|file| (file.ino(), file.nlookup())));
     }
 
     fn getattr(&self, _: &Request, file: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let _shift = self.served.shift();
         let found = self.served.call(|fs| fs.attributes(id(file)));
         replies::attributes(reply, found.map(|file| self.served.signposts.show(file)));
     }
@@ -117,6 +121,7 @@ impl fuser::Filesystem for Server {
         drop_set_id: bool,
         reply: ReplyAttr,
     ) {
+        let _shift = self.served.shift();
         let outcome = self.served.call(|fs| {
             let mut wanted = convert::set_attributes(&changes, drop_set_id);
             // `chown(-1, -1)` arrives with nothing to set, no flag, and no permission checked.
@@ -131,6 +136,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn readlink(&self, _: &Request, file: INodeNo, reply: ReplyData) {
+        let _shift = self.served.shift();
         if let Some(target) = self.served.signposts.target(id(file)) {
             return reply.data(&target);
         }
@@ -153,6 +159,7 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
+        let _shift = self.served.shift();
         let file = NewFile { device, ..new_file(kind, mode, umask, owner) };
         replies::entry(reply, self.make(dir, Some(name), file));
     }
@@ -168,6 +175,7 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
+        let _shift = self.served.shift();
         let file = new_file(FileType::Directory, mode, umask, owner);
         replies::entry(reply, self.make(dir, Some(name), file));
     }
@@ -182,6 +190,7 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
+        let _shift = self.served.shift();
         let link = new_file(FileType::Symlink, Mode::from_bits_retain(0o777), Mode::empty(), owner);
         let link = NewFile { target: target.as_os_str().as_bytes(), ..link };
         replies::entry(reply, self.make(dir, Some(name), link));
@@ -199,19 +208,23 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyCreate,
     ) {
+        let _shift = self.served.shift();
         let file = new_file(FileType::RegularFile, mode, umask, owner);
         replies::created(reply, self.make(dir, None, file));
     }
 
     fn link(&self, _: &Request, file: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let _shift = self.served.shift();
         replies::entry(reply, self.introduce(|fs| fs.link(id(file), id(dir), name.as_bytes())));
     }
 
     fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _shift = self.served.shift();
         replies::empty(reply, self.served.call(|fs| fs.unlink(id(dir), name.as_bytes())));
     }
 
     fn rmdir(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _shift = self.served.shift();
         replies::empty(reply, self.served.call(|fs| fs.remove_dir(id(dir), name.as_bytes())));
     }
 
@@ -226,6 +239,7 @@ impl fuser::Filesystem for Server {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
+        let _shift = self.served.shift();
         let renamed = self.served.call(|fs| {
             let mode = convert::rename_mode(flags)?;
             fs.rename(id(from_dir), from.as_bytes(), id(to_dir), to.as_bytes(), mode)
@@ -256,6 +270,7 @@ impl fuser::Filesystem for Server {
         caller: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        let _shift = self.served.shift();
         // Only a direct read names its caller. The handle's flags do not tell: a mapping of an
         // O_DIRECT handle fills the cache, and a loop device reads directly through any handle.
         self.contents.read(Read {
@@ -279,6 +294,7 @@ impl fuser::Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        let _shift = self.served.shift();
         self.contents.write(id(file), offset, data, kind, flags, reply);
     }
 
@@ -292,6 +308,7 @@ impl fuser::Filesystem for Server {
         flags: FallocateFlags,
         reply: ReplyEmpty,
     ) {
+        let _shift = self.served.shift();
         let unprivileged = !is_root(request);
         replies::empty(reply, self.contents.allocate(id(file), offset, len, flags, unprivileged));
     }
@@ -305,6 +322,7 @@ impl fuser::Filesystem for Server {
         whence: Whence,
         reply: ReplyLseek,
     ) {
+        let _shift = self.served.shift();
         let target = if whence == Whence::Data { Seek::Data } else { Seek::Hole };
         match self.contents.seek(id(file), offset, target) {
             Ok(found) => reply.offset(found),
@@ -313,14 +331,17 @@ impl fuser::Filesystem for Server {
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        let _shift = self.served.shift();
         self.contents.sync(reply);
     }
 
     fn fsyncdir(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        let _shift = self.served.shift();
         self.contents.sync(reply);
     }
 
     fn syncfs(&self, _: &Request, _: INodeNo, reply: ReplyEmpty) {
+        let _shift = self.served.shift();
         replies::empty(reply, self.served.call(Filesystem::commit));
     }
 
@@ -332,6 +353,7 @@ impl fuser::Filesystem for Server {
         after: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
+        let _shift = self.served.shift();
         match self.served.call(|fs| self.listings.fill(fs, id(dir), after, &mut reply)) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),
@@ -339,14 +361,17 @@ impl fuser::Filesystem for Server {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
+        let _shift = self.served.shift();
         replies::usage(reply, self.served.call(|fs| Ok(fs.usage())));
     }
 
     fn getxattr(&self, _: &Request, file: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        let _shift = self.served.shift();
         replies::xattr(reply, room, self.served.call(|fs| fs.xattr(id(file), name.as_bytes())));
     }
 
     fn listxattr(&self, request: &Request, file: INodeNo, room: u32, reply: ReplyXattr) {
+        let _shift = self.served.shift();
         let listed = self.served.call(|fs| fs.xattr_names(id(file))).map(|names| {
             // The kernel guards the values of trusted attributes, but not their names.
             let visible = |name: &Vec<u8>| is_root(request) || !name.starts_with(b"trusted.");
@@ -366,6 +391,7 @@ impl fuser::Filesystem for Server {
         drop_setgid: bool,
         reply: ReplyEmpty,
     ) {
+        let _shift = self.served.shift();
         let set = self.served.call(|fs| {
             fs.set_xattr(id(file), name.as_bytes(), value, convert::xattr_mode(flags)?, drop_setgid)
         });
@@ -373,6 +399,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn removexattr(&self, _: &Request, file: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _shift = self.served.shift();
         replies::empty(reply, self.served.call(|fs| fs.remove_xattr(id(file), name.as_bytes())));
     }
 

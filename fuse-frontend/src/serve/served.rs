@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 use std::{io, process, thread};
 
 use cenote_engine::{Error, Filesystem, ObjectId, PoolError};
@@ -12,8 +13,10 @@ use fuser::{Errno, INodeNo, Notifier, Session};
 use parking_lot::RwLock;
 
 use super::convert::errno;
+use super::crew::{Crew, QUICK, Shift};
 use super::lookups::Lookups;
 use super::signposts::Signposts;
+use crate::attach::{core_count, thread_count};
 
 pub struct Served {
     /// `None` once closed. The kernel may go on sending requests, from a detached mount.
@@ -22,6 +25,7 @@ pub struct Served {
     pub(super) lookups: Lookups,
     pub(super) signposts: Signposts,
     notifier: OnceLock<Notifier>,
+    crew: OnceLock<Crew>,
     requests: AtomicU64,
 }
 
@@ -33,6 +37,7 @@ impl Served {
             lookups: Lookups::default(),
             signposts: Signposts::default(),
             notifier: OnceLock::new(),
+            crew: OnceLock::new(),
             requests: AtomicU64::new(0),
         }
     }
@@ -40,6 +45,8 @@ impl Served {
     /// Serves `session` on threads that end with its connection, of which it returns a handle.
     pub fn start(&self, session: Session<impl fuser::Filesystem>) -> io::Result<OwnedFd> {
         let connection = session.as_fd().try_clone_to_owned()?;
+        let polled = connection.try_clone()?;
+        self.crew.get_or_init(|| Crew::new(polled, thread_count(), core_count()));
         self.notifier.get_or_init(|| session.notifier());
         thread::Builder::new().name("mount".to_owned()).spawn(|| {
             // With the connection open and nobody reading it, every caller would hang.
@@ -87,6 +94,11 @@ impl Served {
         notice.map_or(Ok(()), |(kernel, name)| kernel.inval_entry(INodeNo(parent.0), name))
     }
 
+    /// For a request's handler to hold until it returns.
+    pub(super) fn shift(&self) -> Option<Shift<'_>> {
+        self.crew.get().map(Crew::begin)
+    }
+
     /// Counts a request that needs no call of its own.
     pub(super) fn count_request(&self) {
         self.requests.fetch_add(1, Ordering::Relaxed);
@@ -108,7 +120,12 @@ impl Served {
         let _abort = AbortOnPanic;
         let slot = self.filesystem.read();
         let filesystem = slot.as_ref().ok_or(Errno::ENOTCONN)?;
-        match work(filesystem) {
+        let began = Instant::now();
+        let outcome = work(filesystem);
+        if began.elapsed() > QUICK {
+            self.crew.get().inspect(|crew| crew.note_slow());
+        }
+        match outcome {
             // `rm` returns before its file is freed, and the next write may need that space.
             Err(Error::Pool(PoolError::NoSpace)) => {
                 self.lookups.await_releases();

@@ -1,0 +1,195 @@
+//! Decides which of a mount's threads wait for the next request.
+//!
+//! For each request the kernel wakes the thread that has waited longest, usually on another core,
+//! and that costs several times what a request served from memory does. So during a run of quick
+//! requests at most one thread for each core stays awake, and looks for the next request for a
+//! moment before it sleeps. The others rest here, where the kernel cannot see them, until slow
+//! requests or a backlog call them back.
+//!
+//! One resting thread keeps watch. If a tick passes with no request begun, because the mount is
+//! idle or its threads are stuck, it sends everyone back; so an idle mount has no timer running.
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// A call that took longer has waited for a device or moved a lot of data.
+pub const QUICK: Duration = Duration::from_micros(40);
+/// Slowness rises while more than one request in this many is slow. Past its threshold, which a
+/// few page faults do not reach, nobody rests.
+const SLOW_WEIGHT: u32 = 4;
+const SLOW_THRESHOLD: u32 = 32;
+const MAX_SLOWNESS: u32 = 2 * SLOW_THRESHOLD;
+const LOOK_OUT: Duration = Duration::from_micros(200);
+/// More threads looking out would only burn cores.
+const MAX_LISTENERS: usize = 2;
+/// A request waits at most two of these for a resting thread.
+const TICK: Duration = Duration::from_millis(1);
+/// Looks that found nothing in time add up, the more the longer they took; at this, looking pauses.
+const PATIENCE: u32 = 32;
+const PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Crew {
+    connection: OwnedFd,
+    cores: usize,
+    state: Mutex<State>,
+    recalled: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Threads that are neither serving nor resting.
+    listeners: usize,
+    /// Threads serving a request that began in this tick. The rest of them may be stuck.
+    active: usize,
+    resting: usize,
+    /// Resting threads that are to go back, and are already counted as listeners.
+    recalls: usize,
+    has_watch: bool,
+    ticks: u64,
+    begun: u64,
+    slowness: u32,
+    vain_looks: u32,
+    paused_until: Option<Instant>,
+}
+
+/// One request. Dropping it, after the reply, is when the thread rests or looks out.
+pub struct Shift<'a> {
+    crew: &'a Crew,
+    tick: u64,
+}
+
+impl Crew {
+    pub fn new(connection: OwnedFd, threads: usize, cores: usize) -> Self {
+        let state = Mutex::new(State { listeners: threads, ..State::default() });
+        Self { connection, cores, state, recalled: Condvar::new() }
+    }
+
+    pub fn begin(&self) -> Shift<'_> {
+        let mut state = self.state.lock();
+        state.listeners -= 1;
+        state.active += 1;
+        state.begun += 1;
+        state.slowness = state.slowness.saturating_sub(1);
+        Shift { crew: self, tick: state.ticks }
+    }
+
+    pub fn note_slow(&self) {
+        let mut state = self.state.lock();
+        state.slowness = (state.slowness + SLOW_WEIGHT).min(MAX_SLOWNESS);
+        if state.slowness > SLOW_THRESHOLD {
+            self.recall(&mut state, 1);
+        }
+    }
+
+    fn has_request(&self) -> bool {
+        let mut polled = [PollFd::new(&self.connection, PollFlags::IN)];
+        poll(&mut polled, Some(&Timespec::default())) != Ok(0)
+    }
+
+    fn recall(&self, state: &mut State, most: usize) {
+        for _ in 0..most.min(state.resting) {
+            state.resting -= 1;
+            state.recalls += 1;
+            state.listeners += 1;
+            self.recalled.notify_one();
+        }
+    }
+
+    fn rest(&self, state: &mut MutexGuard<'_, State>) {
+        state.resting += 1;
+        while state.recalls == 0 {
+            if state.has_watch {
+                self.recalled.wait(state);
+                continue;
+            }
+            let begun = state.begun;
+            state.has_watch = true;
+            if self.recalled.wait_for(state, TICK).timed_out() {
+                (state.ticks, state.active) = (state.ticks + 1, 0);
+                if state.begun == begun {
+                    self.recall(state, usize::MAX);
+                }
+            }
+            state.has_watch = false;
+        }
+        state.recalls -= 1;
+        if !state.has_watch && state.resting > 0 {
+            self.recalled.notify_one();
+        }
+    }
+
+    /// Yielding lets the caller run, if it waits for this core. It also lets a busy program run
+    /// for a whole time slice, while a sleeping thread would be woken at once; hence the pause.
+    fn look_out(&self, state: &mut MutexGuard<'_, State>) {
+        let began = Instant::now();
+        if state.paused_until.is_some_and(|until| began < until) {
+            return;
+        }
+        MutexGuard::unlocked(state, || {
+            while !self.has_request() && began.elapsed() < LOOK_OUT {
+                std::thread::yield_now();
+            }
+        });
+        let spent = began.elapsed();
+        state.vain_looks = match spent {
+            spent if spent < LOOK_OUT => state.vain_looks.saturating_sub(1),
+            spent if spent < TICK => state.vain_looks + 2,
+            _ => state.vain_looks + PATIENCE / 2,
+        };
+        if state.vain_looks >= PATIENCE {
+            (state.vain_looks, state.paused_until) = (0, Some(began + spent + PAUSE));
+        }
+    }
+}
+
+impl Drop for Shift<'_> {
+    fn drop(&mut self) {
+        let (crew, mut state) = (self.crew, self.crew.state.lock());
+        state.active -= usize::from(state.ticks == self.tick);
+        let (others, is_quick) = (state.listeners + state.active, state.slowness <= SLOW_THRESHOLD);
+        if is_quick && (others >= crew.cores || state.listeners >= MAX_LISTENERS) {
+            return crew.rest(&mut state);
+        }
+        let has_spare_core = others + 1 < crew.cores && state.resting > 0;
+        if has_spare_core && state.listeners == 0 && crew.has_request() {
+            crew.recall(&mut state, 1);
+        }
+        state.listeners += 1;
+        if is_quick {
+            crew.look_out(&mut state);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    /// Every thread that can rest does, while one stays in its request until they are all back.
+    #[test]
+    fn resting_threads_return_when_the_others_are_stuck() {
+        const THREADS: usize = 6;
+        let (connection, _writer) = std::io::pipe().unwrap();
+        let (crew, all_back) = (Crew::new(connection.into(), THREADS, 1), Barrier::new(THREADS));
+        let stuck = crew.begin();
+        std::thread::scope(|scope| {
+            for _ in 1..THREADS {
+                scope.spawn(|| {
+                    (0..20).for_each(|_| drop(crew.begin()));
+                    all_back.wait();
+                });
+            }
+            all_back.wait();
+        });
+        let state = crew.state.lock();
+        assert!(state.ticks > 0, "nobody rested");
+        assert_eq!((state.listeners, state.resting, state.recalls), (THREADS - 1, 0, 0));
+        drop(state);
+        drop(stuck);
+    }
+}
