@@ -10,10 +10,13 @@
 //! idle or its threads are stuck, it sends everyone back; so an idle mount has no timer running.
 
 use std::os::fd::OwnedFd;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 /// A call that took longer has waited for a device or moved a lot of data.
 pub const QUICK: Duration = Duration::from_micros(40);
@@ -29,6 +32,8 @@ const MAX_LISTENERS: usize = 2;
 const TICK: Duration = Duration::from_millis(1);
 /// Looks that found nothing in time add up, the more the longer they took; at this, looking pauses.
 const PATIENCE: u32 = 32;
+/// A thread's post on a core lapses after this many requests.
+const POST_REQUESTS: u64 = 16;
 const PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Crew {
@@ -53,6 +58,8 @@ struct State {
     slowness: u32,
     vain_looks: u32,
     paused_until: Option<Instant>,
+    /// For each core, the thread that last looked out there, and at which request.
+    posts: FxHashMap<usize, (ThreadId, u64)>,
 }
 
 /// One request. Dropping it, after the reply, is when the thread rests or looks out.
@@ -130,7 +137,7 @@ impl Crew {
         }
         MutexGuard::unlocked(state, || {
             while !self.has_request() && began.elapsed() < LOOK_OUT {
-                std::thread::yield_now();
+                thread::yield_now();
             }
         });
         let spent = began.elapsed();
@@ -142,6 +149,25 @@ impl Crew {
         if state.vain_looks >= PATIENCE {
             (state.vain_looks, state.paused_until) = (0, Some(began + spent + PAUSE));
         }
+    }
+}
+
+/// Leaves a core that another thread looks out on. A reply to a caller on the same core needs no
+/// interrupt, and the scheduler does not part two threads that keep yielding to each other.
+fn spread_out(state: &mut MutexGuard<'_, State>) {
+    let (me, core, now) = (thread::current().id(), sched_getcpu(), state.begun);
+    let (holder, since) = *state.posts.entry(core).or_insert((me, now));
+    if holder == me || now - since > POST_REQUESTS {
+        state.posts.insert(core, (me, now));
+    } else if now.is_multiple_of(POST_REQUESTS / 2) {
+        // Only a hint, so a refusal changes nothing.
+        let _ = MutexGuard::unlocked(state, || {
+            let allowed = sched_getaffinity(None)?;
+            let mut elsewhere = allowed;
+            elsewhere.unset(core);
+            sched_setaffinity(None, &elsewhere)?;
+            sched_setaffinity(None, &allowed)
+        });
     }
 }
 
@@ -158,6 +184,9 @@ impl Drop for Shift<'_> {
             crew.recall(&mut state, 1);
         }
         state.listeners += 1;
+        if is_quick && others + 1 == crew.cores {
+            spread_out(&mut state);
+        }
         if is_quick {
             crew.look_out(&mut state);
         }
@@ -177,7 +206,7 @@ mod tests {
         let (connection, _writer) = std::io::pipe().unwrap();
         let (crew, all_back) = (Crew::new(connection.into(), THREADS, 1), Barrier::new(THREADS));
         let stuck = crew.begin();
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             for _ in 1..THREADS {
                 scope.spawn(|| {
                     (0..20).for_each(|_| drop(crew.begin()));
