@@ -53,6 +53,21 @@ fn falling_back_past_a_damaged_acknowledged_root_needs_rewind() {
     }
 }
 
+#[test]
+fn a_rewind_drops_log_entries_that_build_on_the_discarded_commit() {
+    let (bench, headers, _) = two_commits(MIRROR);
+    bench.files.put("logged", b"after the last commit").unwrap();
+    bench.files.sync().unwrap();
+    assert!(bench.import(bench.disks.fork()).unwrap().files.id("logged").is_ok());
+
+    let disks = bench.disks.fork();
+    headers.erase_newest_root(&disks);
+    let rewind = ImportOptions { rewind: true, ..ImportOptions::default() };
+    let bench = bench.import_with(disks, &rewind).unwrap();
+    assert_eq!(bench.files.id("logged"), Err(Error::NotFound));
+    bench.check();
+}
+
 /// The simulation relies on this to catch space that is reused too early.
 #[test]
 fn an_overwritten_record_of_the_previous_root_is_noticed() {
