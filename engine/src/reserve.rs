@@ -12,6 +12,7 @@ use crate::format::log::Change;
 use crate::format::node::SLOT_BYTES;
 use crate::shared::Shared;
 
+const SECTOR: u64 = cenote_pool::SECTOR_BYTES as u64;
 const MAX_RESERVE_BYTES: u64 = 16 << 30;
 /// How many commits an operation forces while others keep taking what each one frees.
 const MAX_FORCED_COMMITS: usize = 8;
@@ -38,6 +39,7 @@ pub struct Budget {
     /// The most space that a byte added to a tree takes, with its share of padding and parents.
     growth_factor: u64,
     inline_bytes: u64,
+    batch_bytes: u64,
 }
 
 impl Budget {
@@ -55,6 +57,7 @@ impl Budget {
             node_bytes,
             growth_factor: 1 + node_bytes.div_ceil(target),
             inline_bytes,
+            batch_bytes: limits.stream_bytes.max(1) as u64,
         }
     }
 
@@ -70,8 +73,7 @@ impl Budget {
         } else {
             Pointer::max_encoded_bytes(plain as usize) as u64
         };
-        let data =
-            if plain <= self.inline_bytes { 0 } else { plain.next_multiple_of(self.row_bytes) };
+        let data = if plain <= self.inline_bytes { 0 } else { plain.next_multiple_of(SECTOR) };
         (data, item)
     }
 
@@ -79,7 +81,7 @@ impl Budget {
     /// paths, and for the tree's growth.
     fn needs(&self, state: &State, prepared: &Prepared<'_>) -> (u64, u64, u64) {
         let open = &state.open;
-        let (mut data, mut item_bytes, mut paths) = (0, 0, 0);
+        let (mut data, mut records, mut item_bytes, mut paths) = (0, 0, 0, 0);
         let mut previous = None;
         for change in prepared.changes() {
             let (key, (new_data, new_item)) = match change {
@@ -107,8 +109,13 @@ impl Budget {
                 }
             };
             data += new_data.saturating_sub(old_data);
+            records += u64::from(new_data > old_data);
             item_bytes += new_item.saturating_sub(old_item);
         }
+
+        // Records are packed, and each batch pads its last row. A batch is short only when it has
+        // taken every record that was waiting, which happens to one operation's records once.
+        data += (self.row_bytes - SECTOR) * records.min(2 + data / self.batch_bytes);
 
         // A path is rewritten with one neighbour, but never more than the whole tree is.
         let tree = &state.tree;

@@ -170,3 +170,15 @@ fn a_file_closed_while_a_full_pool_had_no_room_to_delete_it_goes_with_its_snapsh
     assert_eq!(bench.files.usage().files, 2);
     bench.check();
 }
+
+#[test]
+fn one_write_of_records_smaller_than_a_row_fits_in_the_space_reported_free() {
+    let bench = bench((4, 2));
+    let small_records = [("recordsize".to_owned(), Some("4096".to_owned()))];
+    bench.engine.set_properties("tank", &small_records).unwrap();
+    let content = noise(0, bench.files.usage().available_bytes as usize * 3 / 4);
+    bench.files.put("large", &content).unwrap();
+    bench.engine.commit().unwrap();
+    assert!(content.len() > MIB && bench.files.get("large").unwrap() == content);
+    bench.check();
+}
