@@ -132,13 +132,12 @@ impl Transaction<'_, '_> {
         let found = self.get(key)?;
         let old = found.as_ref().map_or(Ok(Vec::new()), |found| decode_pairs(found.bytes()))?;
         let existed = old.iter().any(|pair| pair.0 == name);
+        if !existed && value.is_none() {
+            return Ok(false);
+        }
         let others = old.into_iter().filter(|pair| pair.0 != name);
         let list = encode_pairs(others.chain(value.map(|value| (name, value))));
-        if !list.is_empty() {
-            self.put(key, list)?;
-        } else if existed {
-            self.delete(key)?;
-        }
+        if list.is_empty() { self.delete(key) } else { self.put(key, list) }?;
         Ok(existed)
     }
 }

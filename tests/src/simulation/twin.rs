@@ -92,7 +92,7 @@ impl Twin {
         true
     }
 
-    /// Records and nodes may be as small as a sector, and each is promised whole rows.
+    /// Nodes may be as small as a sector, and each is promised whole rows.
     fn assert_reported_full(&self, files: &Filesystem, refused_bytes: u64) {
         let groups = self.engine.status().pool.groups;
         let columns = groups.iter().map(|group| group.layout.data() as u64).max().unwrap_or(1);

@@ -1,6 +1,7 @@
 //! A full pool keeps working.
 
-use cenote_engine::{ObjectId, Result, WriteOptions};
+use cenote_engine::{Limits, ObjectId, Result, WriteOptions, XattrMode};
+use cenote_tests::sim::Count;
 
 use crate::bench::*;
 
@@ -181,4 +182,18 @@ fn one_write_of_records_smaller_than_a_row_fits_in_the_space_reported_free() {
     bench.engine.commit().unwrap();
     assert!(content.len() > MIB && bench.files.get("large").unwrap() == content);
     bench.check();
+}
+
+/// Each write removes the file's capabilities, whose name may share a hash with a large attribute.
+#[test]
+fn a_write_does_not_rewrite_the_extended_attributes() {
+    let limits = Limits { name_hash_mask: 0, ..small_limits() };
+    let bench = Bench::with(0, MIRROR, 6 * MIB, limits);
+    let (id, large) = (bench.files.make("file").unwrap(), noise(1, 60 * KIB));
+    bench.files.set_xattr(id, b"user.large", &large, XattrMode::Create, false).unwrap();
+    bench.engine.commit().unwrap();
+    let before = bench.disks.counters()[Count::BytesWritten];
+    bench.files.store(id, 0, b"small").unwrap();
+    bench.files.sync().unwrap();
+    assert!(bench.disks.counters()[Count::BytesWritten] - before < large.len() as u64);
 }
