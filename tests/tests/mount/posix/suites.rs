@@ -86,16 +86,21 @@ fn pjdfstest(shape: Shape) {
     rig.finish();
 }
 
-/// `CENOTE_FSX_OPS` sets the length of the run, and `CENOTE_FSX_SEED` its seed.
-fn fsx(shape: Shape, usual_seed: &str) {
-    let setting = |name, usual: &str| std::env::var(name).unwrap_or(usual.to_owned());
+/// fsx leaks mappings, which slows it down as it goes, so a long run is a series of this length.
+const FSX_RUN_OPERATIONS: u64 = 5000;
+
+/// `CENOTE_FSX_OPS` sets the number of operations, and `CENOTE_FSX_SEED` the first run's seed.
+fn fsx(shape: Shape, usual_seed: u64) {
+    let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let rig = Rig::with_pool(shape, "256M");
     fs::write(rig.path("settings.toml"), FSX_SETTINGS).unwrap();
-    let mut suite = rig.program("fsx");
-    suite.args(["-f", "settings.toml", "-N", &setting("CENOTE_FSX_OPS", "5000")]);
-    suite.args(["-S", &setting("CENOTE_FSX_SEED", usual_seed), "tank/file"]);
-    // A long run outlasts the rig's limit on one command.
-    assert!(suite.status().expect("fsx is installed").success());
+    let runs = setting("CENOTE_FSX_OPS", FSX_RUN_OPERATIONS).div_ceil(FSX_RUN_OPERATIONS);
+    for seed in (setting("CENOTE_FSX_SEED", usual_seed)..).take(runs as usize) {
+        let mut suite = rig.program("fsx");
+        suite.args(["-f", "settings.toml", "-N", &FSX_RUN_OPERATIONS.to_string()]);
+        suite.args(["-S", &seed.to_string(), "tank/file"]);
+        assert!(suite.status().expect("fsx is installed").success(), "seed {seed}");
+    }
     let cached = fs::read(rig.path("tank/file")).unwrap();
     rig.reimport();
     assert!(fs::read(rig.path("tank/file")).unwrap() == cached);
@@ -114,10 +119,10 @@ fn pjdfstest_on_parity() {
 
 #[test]
 fn fsx_on_a_mirror() {
-    fsx(Shape::MIRROR, "1");
+    fsx(Shape::MIRROR, 1);
 }
 
 #[test]
 fn fsx_on_parity() {
-    fsx(Shape::RAIDZ2, "2");
+    fsx(Shape::RAIDZ2, 1001);
 }
