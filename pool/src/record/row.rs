@@ -123,9 +123,10 @@ impl Row<'_> {
         let found =
             self.search_erasures(known_bad, |erased| Some((erased, self.complete(erased)?)));
         let Some((erased, whole)) = found else { return false };
-        // Once every parity column is spent, a dead sector and a parity sector look alike.
-        let is_guess = erased.count_ones() as usize == self.layout.parity()
-            && (self.state.verified.count_ones() as usize) < self.layout.data();
+        // Dead sectors have no sums, so only parity left over can show that they are not the
+        // rotten ones. Equal damage to two of them even looks like one bad parity sector.
+        let dead = self.layout.data() - self.state.verified.count_ones() as usize;
+        let is_guess = erased.count_ones() as usize + dead > self.layout.parity();
         for column in bits(erased) {
             let sector = &whole[column * SECTOR_BYTES..][..SECTOR_BYTES];
             if self.columns[column] != sector || self.state.unread >> column & 1 != 0 {
@@ -161,7 +162,8 @@ mod tests {
                 (1..1u32 << layout.width()).filter(|set| set.count_ones() as usize <= parity)
             {
                 let (mut stored, mut state) = (good.clone(), RowState::default());
-                bits(rotten).for_each(|column| random.fill(&mut stored[column]));
+                // The same damage in each column can cancel out in the first parity.
+                bits(rotten).for_each(|column| stored[column][7] ^= 0x5a);
                 let columns = stored.iter_mut().map(|column| &mut column[..]).collect();
                 let mut row = Row { layout, columns, state: &mut state };
                 assert!(!row.is_consistent());
