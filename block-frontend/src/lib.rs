@@ -1,0 +1,1 @@
+//! Serves volumes as block devices.
