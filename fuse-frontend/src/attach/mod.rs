@@ -1,7 +1,6 @@
 //! Puts FUSE connections in the mount table, and takes them out.
 
 mod isolated;
-mod loop_device;
 mod privileged;
 mod table;
 mod unprivileged;

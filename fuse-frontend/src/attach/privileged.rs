@@ -9,18 +9,20 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
+use cenote_loop::{LoopDevice, Settings};
 use fuser::{Config, Session, SessionACL};
+use rustix::fs::MemfdFlags;
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, UnmountFlags};
 use rustix::process::{getgid, getuid};
 use rustix::thread::UnshareFlags;
 
 use super::isolated::isolated;
-use super::loop_device::LoopDevice;
 use super::table::{BLOCK_TYPE, Entry, PLAIN_TYPE};
 
 /// Several of the largest requests, so that one sequential reader keeps several threads busy.
 const READAHEAD_KIB: &str = "4096";
+const PLACEHOLDER_BYTES: u64 = 1 << 20;
 
 pub fn open_device() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/fuse")
@@ -45,7 +47,7 @@ pub fn mount<S: fuser::Filesystem>(
     let mount_as = |kind| Ok(rustix::mount::mount(dataset, at, kind, flags, options.as_c_str())?);
 
     let as_block = isolated(Some(connection.as_fd()), || {
-        let device = LoopDevice::new()?;
+        let device = placeholder()?;
         give_name(&device, dataset)?;
         mount_as(BLOCK_TYPE)
     });
@@ -54,6 +56,13 @@ pub fn mount<S: fuser::Filesystem>(
         isolated(Some(connection.as_fd()), || mount_as(PLAIN_TYPE))?;
     }
     Session::from_fd(server, connection.into(), SessionACL::All, config)
+}
+
+/// The block device that a `fuseblk` mount needs. Nothing is ever stored on it.
+fn placeholder() -> io::Result<LoopDevice> {
+    let backing = rustix::fs::memfd_create("cenote", MemfdFlags::CLOEXEC)?;
+    rustix::fs::ftruncate(&backing, PLACEHOLDER_BYTES)?;
+    LoopDevice::attach(backing, Settings::default())
 }
 
 /// Makes `dataset` a relative path to `device`, for this thread alone, so that `df` and the mount
@@ -70,7 +79,7 @@ fn give_name(device: &LoopDevice, dataset: &str) -> io::Result<()> {
     if let Some(parent) = Path::new(dataset).parent() {
         fs::create_dir_all(parent)?;
     }
-    std::os::unix::fs::symlink(&device.path, dataset)
+    std::os::unix::fs::symlink(device.path(), dataset)
 }
 
 /// The handshake can only lower the kernel's 128 KiB. Containers often have `/sys` read-only.

@@ -1,15 +1,14 @@
 //! Block devices backed by a test's own files.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::fs::File;
+use std::path::Path;
 
-use super::process::{complete, succeed};
+use cenote_loop::Settings;
 
-/// Detached on drop; the kernel defers that until its last user has closed it.
+/// The kernel frees it once this and the daemon that uses it are gone.
 pub struct LoopDevice {
-    path: PathBuf,
-    backing: PathBuf,
+    device: cenote_loop::LoopDevice,
+    size_bytes: u64,
 }
 
 impl LoopDevice {
@@ -17,30 +16,20 @@ impl LoopDevice {
     pub fn new(backing: &Path, size_bytes: u64) -> Self {
         let file = File::create_new(backing).expect("the backing file is new");
         file.set_len(size_bytes).expect("the backing file can grow");
-        let path = succeed(Command::new("losetup").args(["--find", "--show"]).arg(backing));
-        Self { path: path.into(), backing: backing.to_owned() }
+        let device = cenote_loop::LoopDevice::attach(file, Settings::default());
+        Self { device: device.expect("a loop device is free"), size_bytes }
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.device.path()
     }
 
-    /// Shrinks an idle device to nothing, so that all I/O fails, and returns what it held.
-    pub fn unplug(&self) -> Vec<u8> {
-        let content = fs::read(&self.backing).expect("the backing file is readable");
-        self.plug_in(&[]);
-        content
+    /// Makes all I/O fail from now on, even under load. What the device holds is kept.
+    pub fn unplug(&self) {
+        self.device.set_offset(self.size_bytes).expect("the device can shrink");
     }
 
-    pub fn plug_in(&self, content: &[u8]) {
-        fs::write(&self.backing, content).expect("the backing file is writable");
-        succeed(Command::new("losetup").arg("--set-capacity").arg(&self.path));
-    }
-}
-
-impl Drop for LoopDevice {
-    fn drop(&mut self) {
-        let output = complete(Command::new("losetup").arg("--detach").arg(&self.path));
-        eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    pub fn plug_in(&self) {
+        self.device.set_offset(0).expect("the device can grow");
     }
 }

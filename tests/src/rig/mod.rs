@@ -200,6 +200,16 @@ impl Rig {
         self.daemon().stop(Signal::KILL);
     }
 
+    /// A child that another test is starting holds copies of this test's files until its `exec`.
+    #[track_caller]
+    pub fn umount(&self, relative: &str) {
+        let attempt = || rustix::mount::unmount(self.path(relative), UnmountFlags::empty());
+        wait_until("the mount is idle", || match attempt() {
+            Err(rustix::io::Errno::BUSY) => false,
+            outcome => outcome.map(|()| true).expect("something is mounted there"),
+        });
+    }
+
     /// Requires the exported pool to be sound, with no space leaked.
     #[track_caller]
     pub fn check(&self) {

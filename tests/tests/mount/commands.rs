@@ -111,7 +111,7 @@ fn mounts_nest_and_follow_their_properties() {
     rig.run("set readonly=off tank/a");
     assert_eq!(write(), Ok(()));
 
-    rig.shell("umount tank/a/b");
+    rig.umount("tank/a/b");
     wait_until("the unmount is noticed", || rig.run("get -Ho value mounted tank/a/b") == "no");
     rig.run("unmount tank");
     assert_mounted(&rig, "");

@@ -113,14 +113,13 @@ fn a_failing_device_is_faulted_and_catches_up_when_it_returns() {
     let disk = LoopDevice::new(&rig.path("backing"), 64 << 20);
     symlink(disk.path(), rig.image(1)).unwrap();
     rig.create_pool(Shape::MIRROR, "64M");
-    rig.run("pool sync");
-    let content = disk.unplug();
+    disk.unplug();
     write_and_sync(&rig, "tank/file").unwrap();
     assert_eq!(rig.member(1)["state"], "FAULTED");
     assert_eq!(rig.status()["state"], "DEGRADED");
     rig.export();
 
-    disk.plug_in(&content);
+    disk.plug_in();
     rig.import();
     wait_until("the device has caught up", || rig.status()["state"] == "ONLINE");
     rig.finish();
@@ -140,8 +139,7 @@ fn a_pool_that_lost_its_only_disk_is_exported_and_another_carries_on() {
     write_and_sync(&rig, "frail/early").unwrap();
     let held = File::open(rig.path("frail/early")).unwrap();
 
-    rig.run("pool sync");
-    let content = disk.unplug();
+    disk.unplug();
     assert_eq!(write_and_sync(&rig, "frail/late").unwrap_err().raw_os_error(), Some(libc::EIO));
     assert_eq!(rig.run("pool get -H -o value health frail"), "SUSPENDED");
     assert!(rig.fail("pool sync frail").contains("suspended"));
@@ -153,7 +151,7 @@ fn a_pool_that_lost_its_only_disk_is_exported_and_another_carries_on() {
     rig.finish();
 
     drop(held);
-    disk.plug_in(&content);
+    disk.plug_in();
     rig.run(&format!("pool import -d {device} frail"));
     assert!(fs::read(rig.path("frail/early")).unwrap() == noise(3, 3 << 20));
     rig.run("pool export frail");

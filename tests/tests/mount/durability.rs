@@ -12,8 +12,9 @@ use std::thread;
 use cenote_tests::rig::{Rig, Shape, map_file, noise, open_with, sparse_file, wait_until};
 use rustix::fs::OFlags;
 use rustix::io::{ReadWriteFlags, pwritev2};
-use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::Signal;
+
+use crate::sandbox::with_own_mounts;
 
 const BYTES: usize = 20_000;
 
@@ -99,7 +100,7 @@ fn msync_and_fsync_of_a_directory() {
 }
 
 #[test]
-fn syncfs_and_umount_on_a_root_mount() {
+fn syncfs_on_a_root_mount() {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
     survives(&rig, "syncfs", |path, bytes| {
         let file = sparse_file(path, BYTES as u64);
@@ -108,11 +109,20 @@ fn syncfs_and_umount_on_a_root_mount() {
         rustix::fs::syncfs(&file).unwrap();
         (file, mapping)
     });
-    survives(&rig, "umount", |path, bytes| {
-        fs::write(path, bytes).unwrap();
-        unmount(rig.path("tank"), UnmountFlags::empty()).unwrap();
-    });
     rig.finish();
+}
+
+#[test]
+fn umount_of_a_root_mount() {
+    let rig = Rig::default();
+    with_own_mounts(&rig, || {
+        rig.create_pool(Shape::MIRROR, "256M");
+        survives(&rig, "umount", |path, bytes| {
+            fs::write(path, bytes).unwrap();
+            rig.umount("tank");
+        });
+        rig.finish();
+    });
 }
 
 /// Before Linux 6.18 the kernel keeps `sync` from FUSE, and only the regular commits are left.
@@ -129,7 +139,7 @@ fn sync_on_a_root_mount() {
         fs::write(path, bytes).unwrap();
         rustix::fs::sync();
         if version < vec![6, 18] {
-            wait_until("the file is committed", || committed_bytes(&rig) >= before + BYTES);
+            await_commit(&rig, before);
         }
     });
     rig.finish();
@@ -141,12 +151,21 @@ fn a_commit_follows_a_pause_unasked() {
     let before = committed_bytes(&rig);
     survives(&rig, "unsynced", |path, bytes| {
         fs::write(path, bytes).unwrap();
-        wait_until("the file is committed", || committed_bytes(&rig) >= before + BYTES);
+        await_commit(&rig, before);
     });
     rig.finish();
 }
 
-/// A dataset's sizes are those of the last commit.
+/// Sizes change as a commit starts to write, so that commit may still be running. The change made
+/// here ensures that there is one to wait for.
+fn await_commit(rig: &Rig, bytes_before: usize) {
+    wait_until("a commit has the file", || committed_bytes(rig) >= bytes_before + BYTES);
+    let durable = || rig.status()["txg"].take();
+    let seen = durable();
+    fs::write(rig.path("tank/later"), "").unwrap();
+    wait_until("that commit is durable", || durable() != seen);
+}
+
 fn committed_bytes(rig: &Rig) -> usize {
     rig.run("get -Hp -o value referenced tank").parse().unwrap()
 }

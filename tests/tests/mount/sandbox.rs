@@ -32,10 +32,17 @@ pub fn without_io_uring(test: impl FnOnce() + Send) {
     });
 }
 
-/// With a `/dev` that holds only `null` and, if `fuse`, a `fuse` that is open to all.
-pub fn with_own_devices(rig: &Rig, fuse: bool, test: impl FnOnce() + Send) {
+/// Other tests copy the main namespace, and for that moment an `umount` there is not the last.
+pub fn with_own_mounts(rig: &Rig, test: impl FnOnce() + Send) {
     on_own_thread(|| {
         enter_mount_namespace(rig);
+        test();
+    });
+}
+
+/// With a `/dev` that holds only `null` and, if `fuse`, a `fuse` that is open to all.
+pub fn with_own_devices(rig: &Rig, fuse: bool, test: impl FnOnce() + Send) {
+    with_own_mounts(rig, || {
         let nodes =
             ["/dev/null", "/dev/fuse"].map(|path| (path, fs::metadata(path).unwrap().rdev()));
         cover("/dev".as_ref());

@@ -40,9 +40,11 @@ impl Bench {
         let unique = name.rsplit(' ').next().expect("the name has an end");
         let loops = Command::new("losetup").arg("--all").output().expect("losetup runs").stdout;
         let mounts = fs::read("/proc/self/mounts").expect("mounts are listed");
-        assert!(!text(&loops).contains(unique) && !text(&mounts).contains(unique));
-        assert_eq!(fs::read_dir(&self.folder).expect("the folder remains").count(), 0);
-        let complaint = text(&output.stderr);
+        let (held, complaint) = (text(&loops) + &text(&mounts), text(&output.stderr));
+        let left: Vec<_> = held.lines().filter(|line| line.contains(unique)).collect();
+        assert!(left.is_empty(), "left behind: {left:#?}\n{complaint}");
+        let left: Vec<_> = fs::read_dir(&self.folder).expect("the folder remains").collect();
+        assert!(left.is_empty(), "left behind: {left:#?}\n{complaint}");
         assert!(!complaint.contains("warning"), "{complaint}");
         if output.status.success() { Ok(text(&output.stdout)) } else { Err(complaint) }
     }
@@ -70,6 +72,7 @@ fn an_interrupt_releases_everything() {
         let mut progress = BufReader::new(bench.child.stderr.as_mut().unwrap()).lines();
         assert!(progress.any(|line| line.unwrap().contains("Create")));
         kill_process(Pid::from_child(&bench.child), Signal::INT).unwrap();
-        assert!(bench.finish().unwrap_err().contains("interrupted"));
+        let complaint = bench.finish().unwrap_err();
+        assert!(complaint.contains("interrupted"), "{complaint}");
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! Discards are off at format and at mount, because they would punch holes in the images.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
+use cenote_loop::{LoopDevice, Settings};
 
 use super::{DATASET, Side};
 use crate::process::{run, warn};
@@ -14,23 +15,26 @@ use crate::scratch::Scratch;
 
 pub struct Btrfs<'a> {
     mount_point: &'a Path,
-    devices: [LoopDevice; 2],
+    devices: Vec<LoopDevice>,
     uuid: String,
     mounted: bool,
 }
 
 impl<'a> Btrfs<'a> {
     pub fn create(scratch: &'a Scratch) -> Result<Self> {
-        let [first, second] = &scratch.images;
         let mut this = Self {
             mount_point: &scratch.mount_point,
-            devices: [LoopDevice::attach(first)?, LoopDevice::attach(second)?],
+            devices: Vec::new(),
             uuid: fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().into(),
             mounted: false,
         };
+        for image in &scratch.images {
+            this.devices.push(attach(image)?);
+        }
         run(Command::new("mkfs.btrfs")
             .args(["--force", "--nodiscard", "--data=raid1", "--metadata=raid1"])
-            .args(["--uuid", &this.uuid, &this.devices[0].0, &this.devices[1].0]))?;
+            .args(["--uuid", &this.uuid])
+            .args(this.devices.iter().map(LoopDevice::path)))?;
         this.mount()?;
         run(Command::new("btrfs").args(["subvolume", "create"]).arg(this.root()))?;
         this.sync()?;
@@ -44,10 +48,10 @@ impl Side for Btrfs<'_> {
     }
 
     fn mount(&mut self) -> Result<()> {
-        let options = format!("noatime,nodiscard,device={}", self.devices[1].0);
+        let options = format!("noatime,nodiscard,device={}", self.devices[1].path().display());
         run(Command::new("mount")
-            .args(["-t", "btrfs", "-o", &options, &self.devices[0].0])
-            .arg(self.mount_point))?;
+            .args(["-t", "btrfs", "-o", &options])
+            .args([self.devices[0].path(), self.mount_point]))?;
         self.mounted = true;
         Ok(())
     }
@@ -75,30 +79,16 @@ impl Drop for Btrfs<'_> {
         }
         // A scrub leaves a record of itself, and the kernel remembers the members it has seen.
         let _ = fs::remove_file(format!("/var/lib/btrfs/scrub.status.{}", self.uuid));
-        let devices = self.devices.iter().map(|device| &device.0);
+        let devices = self.devices.iter().map(LoopDevice::path);
         let _ = run(Command::new("btrfs").args(["device", "scan", "--forget"]).args(devices));
+        self.devices.drain(..).for_each(|device| warn(device.release().map_err(Into::into)));
     }
 }
 
-struct LoopDevice(String);
-
-impl LoopDevice {
-    fn attach(image: &Path) -> Result<Self> {
-        let flags = ["--find", "--show", "--direct-io=on", "--sector-size=4096"];
-        let device = Self(run(Command::new("losetup").args(flags).arg(image))?);
-        // The kernel may fall back to the page cache, which would keep "cold" data warm.
-        let direct =
-            run(Command::new("losetup").args(["--noheadings", "--output=DIO", &device.0]))?;
-        ensure!(
-            direct == "1",
-            "no direct I/O for a loop device on {image:?}; choose another --dir"
-        );
-        Ok(device)
-    }
-}
-
-impl Drop for LoopDevice {
-    fn drop(&mut self) {
-        warn(run(Command::new("losetup").args(["--detach", &self.0])));
-    }
+/// With the page cache in between, "cold" data would stay warm.
+fn attach(image: &Path) -> Result<LoopDevice> {
+    let settings = Settings { sector_bytes: 4096, direct: true, ..Settings::default() };
+    let backing = File::options().read(true).write(true).open(image)?;
+    LoopDevice::attach(backing, settings)
+        .with_context(|| format!("cannot make a loop device on {image:?}; try another --dir"))
 }

@@ -4,9 +4,11 @@ mod opening;
 mod signatures;
 mod transfers;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use cenote_loop::{LoopDevice, Settings};
 use tempfile::TempDir;
 
 use super::{Access, Devices, create_image};
@@ -30,23 +32,23 @@ fn shell(script: &str, path: &Path) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
-/// A path, and the command that releases it when the test ends in any way.
-struct Held(PathBuf, &'static [&'static str]);
+fn loop_device(image: &Path, settings: Settings) -> LoopDevice {
+    LoopDevice::attach(File::options().read(true).write(true).open(image).unwrap(), settings)
+        .unwrap()
+}
 
-impl Held {
-    fn loop_device(image: &Path, options: &str) -> Self {
-        let device = shell(&format!(r#"losetup --find --show {options} "$1""#), image);
-        Self(device.into(), &["losetup", "--detach"])
-    }
+/// A mount that is released when the test ends in any way.
+struct Mounted(PathBuf);
 
-    fn mount(folder: &TempDir, filesystem: &str) -> Self {
+impl Mounted {
+    fn new(folder: &TempDir, filesystem: &str) -> Self {
         shell(&format!(r#"mount -t {filesystem} none "$1""#), folder.path());
-        Self(folder.path().into(), &["umount", "--lazy"])
+        Self(folder.path().into())
     }
 }
 
-impl Drop for Held {
+impl Drop for Mounted {
     fn drop(&mut self) {
-        let _ = Command::new(self.1[0]).args(&self.1[1..]).arg(&self.0).status();
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
     }
 }

@@ -26,7 +26,7 @@ fn an_image_is_private_allocated_and_never_overwritten() {
 #[test]
 fn an_image_that_cannot_be_made_leaves_nothing() {
     let folder = tempdir().unwrap();
-    let _small = Held::mount(&folder, "tmpfs -o size=1m");
+    let _small = Mounted::new(&folder, "tmpfs -o size=1m");
     let failure = |name, size| create_image(&folder.path().join(name), size).unwrap_err().problem;
     assert!(matches!(failure("a", 2 * MIB), OpenProblem::NoRoom));
     assert!(matches!(failure("a", u64::MAX), OpenProblem::NoRoom));
@@ -71,8 +71,8 @@ fn a_device_named_twice_is_refused_under_any_name() {
         ["./a", "soft", "hard", "node"].map(|name| folder.path().join(name));
     symlink(&path, &soft).unwrap();
     fs::hard_link(&path, &hard).unwrap();
-    let device = Held::loop_device(&path, "");
-    let number = fs::metadata(&device.0).unwrap().rdev();
+    let device = loop_device(&path, Settings::default());
+    let number = fs::metadata(device.path()).unwrap().rdev();
     rustix::fs::mknodat(
         rustix::fs::CWD,
         &node,
@@ -81,8 +81,8 @@ fn a_device_named_twice_is_refused_under_any_name() {
         number,
     )
     .unwrap();
-    for name in [&path, &device.0] {
-        for alias in [&path, &dotted, &soft, &hard, &device.0, &node] {
+    for name in [&*path, device.path()] {
+        for alias in [&*path, &dotted, &soft, &hard, device.path(), &node] {
             let found = problem(&[name, &other, alias], Access::ReadWrite);
             assert!(matches!(&found, OpenProblem::Repeated { first } if first == name), "{found}");
         }
@@ -110,22 +110,24 @@ fn an_image_has_one_holder() {
 fn a_block_device_has_one_holder() {
     let folder = tempdir().unwrap();
     // With an offset the backing file is not locked, so only `O_EXCL` is at work.
-    let device = Held::loop_device(&image(&folder, "a", MIB), "--offset 4096");
-    check_exclusion(&device.0, Access::ReadOnly, &device.0, Access::ReadWrite);
+    let settings = Settings { offset_bytes: 4096, ..Settings::default() };
+    let device = loop_device(&image(&folder, "a", MIB), settings);
+    check_exclusion(device.path(), Access::ReadOnly, device.path(), Access::ReadWrite);
 }
 
 #[test]
 fn a_loop_device_and_its_file_have_one_holder() {
     let folder = tempdir().unwrap();
     let path = image(&folder, "a", MIB);
-    let device = Held::loop_device(&path, "");
-    check_exclusion(&device.0, Access::ReadWrite, &path, Access::ReadWrite);
+    let device = loop_device(&path, Settings::default());
+    check_exclusion(device.path(), Access::ReadWrite, &path, Access::ReadWrite);
 }
 
 #[test]
 fn a_read_only_block_device_opens_only_for_reading() {
     let folder = tempdir().unwrap();
-    let device = Held::loop_device(&image(&folder, "a", 3 * MIB), "--read-only");
-    assert!(matches!(problem(&[&device.0], Access::ReadWrite), OpenProblem::ReadOnly));
-    assert_eq!(open(&[&device.0], Access::ReadOnly).unwrap().devices()[0].size_bytes, 3 * MIB);
+    let backing = File::open(image(&folder, "a", 3 * MIB)).unwrap();
+    let device = LoopDevice::attach(backing, Settings::default()).unwrap();
+    assert!(matches!(problem(&[device.path()], Access::ReadWrite), OpenProblem::ReadOnly));
+    assert_eq!(open(&[device.path()], Access::ReadOnly).unwrap().devices()[0].size_bytes, 3 * MIB);
 }

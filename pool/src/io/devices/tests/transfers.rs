@@ -93,9 +93,11 @@ fn batches_of_any_size_reach_image_files() {
 #[test]
 fn batches_of_any_size_reach_block_devices() {
     let folder = tempdir().unwrap();
-    let small = Held::loop_device(&image(&folder, "a", DEVICE_BYTES), "--sector-size 512");
-    let large = Held::loop_device(&image(&folder, "b", DEVICE_BYTES), "--sector-size 4096");
-    let devices = open(&[&small.0, &large.0], Access::ReadWrite).unwrap();
+    let [small, large] = [("a", 512), ("b", 4096)].map(|(name, sector_bytes)| {
+        let settings = Settings { sector_bytes, ..Settings::default() };
+        loop_device(&image(&folder, name, DEVICE_BYTES), settings)
+    });
+    let devices = open(&[small.path(), large.path()], Access::ReadWrite).unwrap();
     assert!(is_direct(&devices));
     with_each_backend(devices, check_round_trips);
 }
@@ -103,7 +105,7 @@ fn batches_of_any_size_reach_block_devices() {
 #[test]
 fn a_filesystem_without_direct_io_or_fallocate_still_serves() {
     let folder = tempdir().unwrap();
-    let _ramfs = Held::mount(&folder, "ramfs");
+    let _ramfs = Mounted::new(&folder, "ramfs");
     let devices = two_images(&folder, Access::ReadWrite);
     assert!(!is_direct(&devices));
     assert_eq!(devices.devices()[0].size_bytes, DEVICE_BYTES);
@@ -129,14 +131,15 @@ fn each_request_gets_its_own_error_or_short_count() {
 fn a_failed_flush_is_reported_for_its_device() {
     for use_rings in [true, false] {
         let (roomy, full) = (tempdir().unwrap(), tempdir().unwrap());
-        let _small = Held::mount(&full, "tmpfs -o size=4k");
+        let _small = Mounted::new(&full, "tmpfs -o size=4k");
         let sparse = full.path().join("sparse");
         shell(r#"fallocate -l 4k "$1.filler"; truncate -s 1M "$1""#, &sparse);
-        let failing = Held::loop_device(&sparse, "");
-        let mut devices = open(&[&image(&roomy, "a", MIB), &failing.0], Access::ReadWrite).unwrap();
+        let failing = loop_device(&sparse, Settings::default());
+        let mut devices =
+            open(&[&image(&roomy, "a", MIB), failing.path()], Access::ReadWrite).unwrap();
         devices.use_rings = use_rings;
         // Cached writes that the backing file has no room for fail at the next flush.
-        std::fs::write(&failing.0, &*noise(8)).unwrap();
+        std::fs::write(failing.path(), &*noise(8)).unwrap();
         let results = outcomes(devices.submit(&mut flushes()));
         assert!(matches!(results[..], [Ok(0), Err(_)]), "{results:?}");
     }
