@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use cenote::control::protocol::{
-    CacheSize, MountReport, PoolReport, Reply, Request, receive, send,
+    CacheSize, Call, Invocation, MountReport, PoolReport, Reply, Request, receive, send,
 };
 use cenote_engine::{Damage, DatasetInfo, Engine, Owner};
 use cenote_pool::ImportOptions;
@@ -24,7 +24,9 @@ pub fn run(input: &[u8]) {
         [2, wire @ ..] => drop(round_trip::<Reply<Vec<DatasetInfo>>>(wire)),
         [3, wire @ ..] => drop(round_trip::<Reply<Vec<Damage>>>(wire)),
         [4, wire @ ..] => drop(round_trip::<Reply<Vec<MountReport>>>(wire)),
-        [_, wire @ ..] => round_trip(wire).into_iter().for_each(carry_out),
+        [_, wire @ ..] => {
+            round_trip(wire).into_iter().for_each(|call: Call| carry_out(call.request))
+        }
         [] => {}
     }
 }
@@ -103,7 +105,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let (_, engine) = open_pool();
     let (status, cache_size) = (engine.status(), CacheSize::Auto);
     let replies = [
-        encode(&Reply::Ok(PoolReport { status, pid: 1, backend: text("pread"), cache_size })),
+        encode(&Reply::Ok(PoolReport {
+            status,
+            pid: 1,
+            backend: text("pread"),
+            log: None,
+            cache_size,
+        })),
         encode(&Reply::Ok(&engine.datasets()[..2])),
         encode(&Reply::Ok([Damage { dataset: text("tank"), path: Some(b"/\xff".to_vec()) }])),
         encode(&Reply::Ok([MountReport {
@@ -113,6 +121,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
             requests: 2,
         }])),
     ];
-    let all = requests.iter().map(|request| (0, encode(request))).chain((1..).zip(replies));
+    let invocation = || Invocation { id: 1, line: text("cenote") };
+    let call = |request| (0, encode(&Call { invocation: invocation(), request }));
+    let all = requests.iter().map(call).chain((1..).zip(replies));
     all.map(|(kind, wire)| [vec![kind], wire].concat()).collect()
 }

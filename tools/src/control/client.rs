@@ -11,16 +11,19 @@ use rustix::process::{PidfdFlags, pidfd_open};
 use serde::de::DeserializeOwned;
 
 use super::RunDir;
-use super::protocol::{self, MAX_REPLY_BYTES, MountReport, PoolReport, Reply, Request};
+use super::protocol::{
+    self, Call, Invocation, MAX_REPLY_BYTES, MountReport, PoolReport, Reply, Request,
+};
 use crate::names;
 
 pub struct Client {
     pub run_dir: RunDir,
+    pub invocation: Invocation,
 }
 
 impl Client {
     pub fn new() -> Result<Self> {
-        Ok(Self { run_dir: RunDir::open()? })
+        Ok(Self { run_dir: RunDir::open()?, invocation: Invocation::current() })
     }
 
     /// The named pools, or all of them if none is named.
@@ -84,7 +87,7 @@ impl Client {
         stream: &UnixStream,
         request: &Request,
     ) -> Result<T> {
-        protocol::send(stream, request)
+        protocol::send(stream, &Call { invocation: self.invocation.clone(), request })
             .and_then(|()| protocol::receive::<Reply<T>>(stream, MAX_REPLY_BYTES))
             .map_err(|error| self.explain(pool, error))?
             .map_err(anyhow::Error::msg)

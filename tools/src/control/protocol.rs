@@ -7,6 +7,7 @@ use cenote_engine::Status;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use super::invocation::Invocation;
 pub use crate::properties::CacheSize;
 
 /// Enough to name several hundred thousand snapshots.
@@ -14,6 +15,13 @@ pub const MAX_REQUEST_BYTES: u64 = 32 << 20;
 pub const MAX_REPLY_BYTES: u64 = 2 << 30;
 
 pub type Reply<T> = Result<T, String>;
+
+/// What a command sends: a [`Request`], or a reference to one.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call<R = Request> {
+    pub invocation: Invocation,
+    pub request: R,
+}
 
 /// The reply is `()` unless stated.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,11 +76,26 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// Whether its command belongs in the pool's history.
+    pub fn changes_pool(&self) -> bool {
+        match self {
+            Self::Status | Self::Damage | Self::Mounts | Self::Datasets { .. } => false,
+            Self::Sync | Self::Mount { .. } | Self::MountAll | Self::Unmount { .. } => false,
+            Self::StartScrub | Self::StopScrub | Self::SetCacheSize(_) | Self::Stop { .. } => true,
+            Self::Create { .. } | Self::Destroy { .. } => true,
+            Self::Snapshot { .. } | Self::Set { .. } => true,
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PoolReport {
     pub status: Status,
     pub pid: u32,
     pub backend: String,
+    /// The daemon's log file, unless it runs in the foreground.
+    pub log: Option<String>,
     pub cache_size: CacheSize,
 }
 

@@ -4,7 +4,9 @@
 //! workers, mounts, and says that it is ready. Each request then gets a thread, so a slow one
 //! never delays `pool status`. A request to stop, or a signal, unmounts, commits and exits.
 
+mod caller;
 mod datasets;
+mod history;
 mod launch;
 mod mountpoints;
 mod mounts;
@@ -37,7 +39,8 @@ fn serve(orders: Orders, detached: bool, ready: impl FnOnce(Vec<String>)) -> Res
 
     let started =
         start_logging(&run_dir, &pool, detached).and_then(|()| open::open(orders, &run_dir));
-    let (service, problems) = started.inspect_err(|_| drop(run_dir.release(&pool)))?;
+    let (mut service, problems) = started.inspect_err(|_| drop(run_dir.release(&pool)))?;
+    service.log = detached.then(|| run_dir.log_name(&pool));
     tracing::info!(pool, version = env!("CARGO_PKG_VERSION"), "ready");
     ready(problems);
 
@@ -52,7 +55,7 @@ fn serve(orders: Orders, detached: bool, ready: impl FnOnce(Vec<String>)) -> Res
 }
 
 fn stop_for_signal(service: &Service) {
-    match service.stop(false, true) {
+    match service.stop(false, true, || {}) {
         Ok(warnings) => std::process::exit(i32::from(!warnings.is_empty())),
         Err(error) => tracing::error!("cannot export: {error:#}"),
     }

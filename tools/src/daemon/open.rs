@@ -62,7 +62,7 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             let id_lock = run_dir.lock_id(engine.status().pool.id)?;
             let service = Service::start(engine, &devices, run_dir, id_lock, settings.cache_size)?;
             if let Some(problem) = service.mount_all()?.pop() {
-                service.stop(true, true)?;
+                service.stop(true, true, || {})?;
                 bail!(problem);
             }
             made.keep();

@@ -5,11 +5,11 @@ use std::thread::{self, Scope};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
+use super::caller::{self, Caller, reply};
 use super::datasets;
 use super::service::Service;
-use crate::control::protocol::{self, MAX_REQUEST_BYTES, Reply, Request};
+use crate::control::protocol::{self, Call, MAX_REQUEST_BYTES, Request};
 use crate::host;
 
 /// How long a peer may keep a thread waiting for its request, or for room to reply.
@@ -26,8 +26,12 @@ pub(super) fn accept<'scope>(
         let spawned = connection.and_then(|stream| {
             let thread = thread::Builder::new().name("control".to_owned());
             thread.spawn_scoped(scope, move || match admit(&stream) {
-                Ok(request) => answer(&stream, service, request),
-                Err(error) => reply::<()>(&stream, Err(error)),
+                Ok((uid, Call { invocation, request })) => {
+                    let change = request.changes_pool().then_some(invocation);
+                    let caller = Caller { stream: &stream, history: &service.history, uid, change };
+                    answer(&caller, service, request);
+                }
+                Err(error) => caller::send::<()>(&stream, Err(error)),
             })
         });
         if let Err(error) = spawned {
@@ -37,8 +41,8 @@ pub(super) fn accept<'scope>(
     }
 }
 
-/// Nothing is read from a stranger.
-fn admit(stream: &UnixStream) -> Result<Request> {
+/// Nothing is read from a stranger. Also returns the caller's user id.
+fn admit(stream: &UnixStream) -> Result<(u32, Call)> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let peer = rustix::net::sockopt::socket_peercred(stream)?.uid;
@@ -46,10 +50,10 @@ fn admit(stream: &UnixStream) -> Result<Request> {
         peer.is_root() || peer.as_raw() == host::owner().uid,
         "permission denied: only root and the user who imported the pool may command it"
     );
-    Ok(protocol::receive(stream, MAX_REQUEST_BYTES)?)
+    Ok((peer.as_raw(), protocol::receive(stream, MAX_REQUEST_BYTES)?))
 }
 
-fn answer(stream: &UnixStream, service: &Service, request: Request) {
+fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
     tracing::debug!(?request);
     let engine = &service.engine;
     match request {
@@ -86,19 +90,12 @@ fn answer(stream: &UnixStream, service: &Service, request: Request) {
             reply(stream, service.with_mounts(|mounts| mounts.vacate(&[at], force).map(drop)));
         }
         Request::Stop { destroy, force } => {
-            let outcome = service.stop(destroy, force);
+            let outcome = service.stop(destroy, force, || stream.record());
             let stopped = outcome.is_ok();
             reply(stream, outcome);
             if stopped {
                 std::process::exit(0);
             }
         }
-    }
-}
-
-fn reply<T: Serialize>(stream: &UnixStream, outcome: Result<T>) {
-    let reply: Reply<T> = outcome.map_err(|error| format!("{error:#}"));
-    if let Err(error) = protocol::send(stream, &reply) {
-        tracing::debug!(%error, "the command left before its reply");
     }
 }

@@ -10,6 +10,7 @@ use cenote_pool::Health;
 use cenote_pool::io::Devices;
 use parking_lot::Mutex;
 
+use super::history::History;
 use super::mountpoints::remove_implied_folder;
 use super::mounts::{Mounts, Placement};
 use crate::control::RunDir;
@@ -26,6 +27,8 @@ const STOPPING: &str = "the pool is being exported";
 
 pub(super) struct Service {
     pub engine: Engine,
+    pub history: History,
+    pub log: Option<String>,
     backend: &'static str,
     run_dir: Arc<RunDir>,
     cache_size: Mutex<CacheSize>,
@@ -56,7 +59,9 @@ impl Service {
         let mounts = Mounts::new(engine.clone(), run_dir.clone());
         let stored = engine.pool_property(CACHE_SIZE).and_then(|text| CacheSize::parse(&text).ok());
         let service = Self {
+            history: History::default(),
             engine,
+            log: None,
             backend: devices.backend_name(),
             run_dir: run_dir.clone(),
             cache_size: Mutex::new(stored.unwrap_or_default()),
@@ -75,6 +80,7 @@ impl Service {
             status: self.engine.status(),
             pid: std::process::id(),
             backend: self.backend.to_owned(),
+            log: self.log.clone(),
             cache_size: *self.cache_size.lock(),
         }
     }
@@ -116,7 +122,8 @@ impl Service {
     }
 
     /// After `Ok`, which carries warnings, the process must exit. After `Err` the pool runs on.
-    pub fn stop(&self, destroy: bool, force: bool) -> Result<Vec<String>> {
+    /// `decided` is called once it is sure to stop, before the last commit.
+    pub fn stop(&self, destroy: bool, force: bool, decided: impl FnOnce()) -> Result<Vec<String>> {
         let mut running = self.running.lock();
         let mounts = &mut running.as_mut().context(STOPPING)?.mounts;
         let pool = self.engine.status().pool;
@@ -131,6 +138,7 @@ impl Service {
         mounts.vacate(&mounts.paths(|_| true), force)?;
         self.engine.dataset(&pool.name).iter().for_each(remove_implied_folder);
 
+        decided();
         let workers = running.take().map(|running| running.workers).unwrap_or_default();
         self.engine.stop_workers();
         let outcome = if suspended {

@@ -17,7 +17,7 @@ pub const POOLS: Family = Family { program: "zpool", plural: "pools", is_propert
 pub const NO_POOLS: &str = "no pools available\n";
 
 type Measure = fn(&PoolReport, &PoolStatus) -> Value;
-const PROPERTIES: [(&str, Measure); 12] = [
+const PROPERTIES: [(&str, Measure); 14] = [
     ("size", |_, pool| Value::Bytes(pool.raw_size_bytes)),
     ("allocated", |_, pool| Value::Bytes(pool.raw_allocated_bytes)),
     ("free", |_, pool| Value::Bytes(pool.raw_size_bytes.saturating_sub(pool.raw_allocated_bytes))),
@@ -32,6 +32,9 @@ const PROPERTIES: [(&str, Measure); 12] = [
     ("cacheused", |_, pool| Value::Bytes(pool.cache_used_bytes)),
     ("backend", |report, _| Value::text(&report.backend)),
     ("pid", |report, _| Value::Number(report.pid.into())),
+    ("log", |report, _| report.log.as_ref().map_or(Value::Absent, Value::text)),
+    // syncoid resumes interrupted transfers only on pools that report this.
+    ("feature@extensible_dataset", |_, _| Value::text("active")),
 ];
 /// These never have a value. They keep `pool list`'s columns where OpenZFS scripts expect them.
 const PLACEHOLDERS: [&str; 5] =
