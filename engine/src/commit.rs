@@ -14,10 +14,11 @@ use parking_lot::MutexGuard;
 use crate::catalogue::Catalogue;
 use crate::dataset::{Content, Overlay, Staged};
 use crate::error::Result;
-use crate::format::catalogue::{Contents, DatasetId, EngineRoot};
+use crate::format::catalogue::{DatasetId, EngineRoot};
+use crate::format::dataset::Contents;
 use crate::format::items::Record;
 use crate::format::key::Kind;
-use crate::format::node::{Node, TreeRoot};
+use crate::format::node::{Node, Tally, TreeRoot};
 use crate::shared::{Frozen, Shared};
 use crate::signals::Worker;
 use crate::tree::{self, Dropped, Edit, Edits, NodeSink, Uncached};
@@ -116,11 +117,16 @@ impl Shared {
         });
         let trees = trees.collect::<Result<Vec<_>>>()?;
         after_trees(&mut self.catalogue.write(), txg);
-        writing.reclaim()?;
+        writing.reclaim();
         let root = writing.catalogue()?;
         let Writing { commit, replaced, .. } = writing;
         commit.finish(root.encode(), log, state)?;
 
+        let catalogue = self.catalogue.read();
+        if catalogue.has_limits() {
+            self.refresh_open_datasets(&catalogue);
+        }
+        drop(catalogue);
         for ((dataset, ..), tree) in datasets.iter().zip(trees) {
             let mut state = dataset.state.write();
             (state.tree, state.frozen) = (tree, None);
@@ -133,15 +139,17 @@ impl Shared {
     }
 }
 
-/// Runs that a tree no longer has, by the commit that wrote them.
-pub type Deaths = BTreeMap<Txg, Vec<Run>>;
+/// What a tree no longer has, by the commit that wrote it.
+type Deaths = BTreeMap<Txg, (Vec<Run>, Tally)>;
 
 impl Writing<'_> {
     /// Applies edits to a tree, keeping the totals in `contents` true.
-    pub fn merge(&mut self, contents: &mut Contents, edits: Edits<'_>) -> Result<Deaths> {
+    fn merge(&mut self, contents: &mut Contents, edits: Edits<'_>) -> Result<Deaths> {
         let (shared, mut deaths, mut replaced) = (self.shared, Deaths::new(), Vec::new());
         let mut die = |pointer: &Pointer| {
-            cenote_pool::gather(deaths.entry(pointer.birth).or_default(), &pointer.runs)
+            let (runs, tally) = deaths.entry(pointer.birth).or_default();
+            cenote_pool::gather(runs, &pointer.runs);
+            tally.add(pointer);
         };
         let mut on_drop = |dropped: Dropped<'_>| match dropped {
             Dropped::Node(pointer) => {
@@ -151,13 +159,12 @@ impl Writing<'_> {
             Dropped::Item(key, _) if key.kind == Kind::INODE => {
                 contents.files = contents.files.saturating_sub(1)
             }
-            Dropped::Item(key, value) if key.kind == Kind::RECORD => {
-                if let Ok(Record::Stored(pointer)) = Record::decode(value) {
+            Dropped::Item(key, value) => {
+                if let Some(pointer) = Record::pointer_at(key, value) {
                     die(&pointer);
                     contents.records.remove(&pointer);
                 }
             }
-            Dropped::Item(..) => {}
         };
         let (source, node_bytes) = (Uncached(&shared.pool), shared.env.limits.node_bytes);
         contents.tree =
@@ -166,16 +173,24 @@ impl Writing<'_> {
         Ok(deaths)
     }
 
-    pub fn free(&mut self, deaths: &Deaths) {
-        deaths.values().for_each(|runs| self.commit.free(runs));
+    /// Takes one pointer from each run of a dataset, and frees what has no other.
+    pub fn free(&mut self, runs: &[Run]) {
+        self.commit.free(&self.shared.catalogue.write().unshare(runs));
     }
 
     fn dataset(&mut self, id: DatasetId, overlay: &Overlay, next_object: u64) -> Result<TreeRoot> {
         let mut contents = self.shared.catalogue.read().record(id).contents.clone();
         contents.next_object = next_object;
+        let mut cloned = Vec::new();
         let items = overlay.items.iter().map(|(&key, staged)| {
             let value = match staged {
                 Staged::Deleted => None,
+                Staged::Value(value) if let Some(original) = Record::pointer_at(key, value) => {
+                    let pointer = Pointer { birth: self.commit.txg(), ..original };
+                    cenote_pool::gather(&mut cloned, &pointer.runs);
+                    contents.records.add(&pointer);
+                    Some(Cow::from(Record::Stored(pointer).encode()))
+                }
                 Staged::Value(value) => Some(Cow::from(value)),
                 Staged::Record(record) => Some(Cow::from(match record.content() {
                     Content::InMemory(plain) => Record::Inline(&plain).encode(),
@@ -194,16 +209,23 @@ impl Writing<'_> {
             self.merge(&mut contents, Edits { cleared: &overlay.cleared(), items: &items })?;
 
         let mut catalogue = self.shared.catalogue.write();
+        // Copies are counted first, since their originals may be among the deaths.
+        coalesce(&mut cloned);
+        catalogue.share(&cloned);
         let mut held = Deaths::new();
-        for (birth, runs) in deaths {
-            match catalogue.snapshots(id, birth).next() {
-                Some((first_holder, _)) => held.entry(first_holder).or_default().extend(runs),
-                None => self.commit.free(&runs),
+        for (birth, (runs, tally)) in deaths {
+            match catalogue.first_holder(id, birth) {
+                Some(first_holder) => {
+                    let all = held.entry(first_holder).or_default();
+                    all.0.extend(runs);
+                    all.1 = all.1.plus(tally);
+                }
+                None => self.commit.free(&catalogue.unshare(&runs)),
             }
         }
-        for (first_holder, mut runs) in held {
+        for (first_holder, (mut runs, tally)) in held {
             coalesce(&mut runs);
-            catalogue.bury(id, first_holder, &runs);
+            catalogue.bury(id, first_holder, &runs, tally);
         }
         let tree = contents.tree.clone();
         catalogue.update(id, |record| record.contents = contents);
@@ -216,7 +238,7 @@ impl Writing<'_> {
         let mut contents = Contents { tree: catalogue.tree.clone(), ..Contents::default() };
         drop(catalogue);
         let deaths = self.merge(&mut contents, Edits { cleared: &[], items: &items })?;
-        self.free(&deaths);
+        deaths.values().for_each(|(runs, _)| self.commit.free(runs));
         self.shared.catalogue.write().tree = contents.tree.clone();
         Ok(EngineRoot { replay_after: self.commit.txg(), next_id, catalogue: contents.tree })
     }

@@ -5,10 +5,10 @@ use std::ops::Range;
 use cenote_pool::Txg;
 
 use crate::catalogue::METADATA;
-use crate::dataset::{Attempt, FileRecord, View};
+use crate::dataset::{Attempt, FileRecord, View, path_of};
 use crate::error::{Error, Result};
-use crate::format::catalogue::{DatasetId, DatasetKind};
-use crate::format::items::{Entry, decode_link};
+use crate::format::catalogue::DatasetId;
+use crate::format::dataset::DatasetKind;
 use crate::format::key::{Key, Kind};
 use crate::report::Damage;
 use crate::shared::Shared;
@@ -16,26 +16,6 @@ use crate::types::ObjectId;
 
 /// How many files are named for one lost tree node.
 const MAX_FILES_PER_NODE: usize = 4096;
-/// Only a loop in damaged metadata makes a path deeper.
-const MAX_PATH_DEPTH: usize = 1 << 16;
-
-/// A file's first name: its directory and its cookie there.
-pub fn first_link(view: &View<'_>, id: ObjectId) -> Attempt<Option<(ObjectId, u64)>> {
-    let link = view.next(&mut Kind::LINK.from(id.0, 0))?;
-    link.map(|(key, link)| Ok((decode_link(link.bytes())?, key.offset))).transpose()
-}
-
-fn path_of(view: &View<'_>, mut id: ObjectId) -> Attempt<Vec<u8>> {
-    let mut names = Vec::new();
-    while id != ObjectId::ROOT && names.len() < MAX_PATH_DEPTH {
-        let (directory, cookie) = first_link(view, id)?.ok_or(Error::NotFound)?;
-        let entry = view.get(Kind::ENTRY.key(directory.0, cookie))?.ok_or(Error::NotFound)?;
-        names.push(Entry::decode(entry.bytes())?.name.to_vec());
-        id = directory;
-    }
-    names.reverse();
-    Ok([b"/", &names.join(&b'/')[..]].concat())
-}
 
 impl Shared {
     fn look<T>(&self, dataset: DatasetId, read: impl FnMut(&View<'_>) -> Attempt<T>) -> Result<T> {
@@ -44,7 +24,7 @@ impl Shared {
     }
 
     /// The files that lose something with these keys of `dataset`, in it and in the later
-    /// snapshots and the filesystem that share the loss.
+    /// snapshots, filesystems and clones that share the loss.
     pub fn victims(&self, dataset: DatasetId, keys: Range<Key>) -> Vec<(DatasetId, ObjectId)> {
         let is_record = keys.start.kind == Kind::RECORD && keys.end == keys.start.successor();
         // What tells this loss from a later, sound version at the same key.
@@ -65,9 +45,13 @@ impl Shared {
             })
         };
         let own = identity(dataset);
-        let mut sharers = vec![dataset];
-        let later = self.successors(dataset).into_iter();
-        sharers.extend(later.take_while(|&later| own != Ok(None) && identity(later) == own));
+        let (mut sharers, mut done) = (vec![dataset], 0);
+        while own != Ok(None)
+            && let Some(&sharer) = sharers.get(done)
+        {
+            sharers.extend(self.successors(sharer).into_iter().filter(|&at| identity(at) == own));
+            done += 1;
+        }
 
         let mut files = vec![ObjectId(keys.start.object)];
         if !is_record {
@@ -90,15 +74,12 @@ impl Shared {
         sharers.iter().flat_map(|&dataset| files.iter().map(move |&file| (dataset, file))).collect()
     }
 
-    /// The snapshots after this one, then their filesystem.
+    /// What comes directly after `snapshot` in any history.
     fn successors(&self, snapshot: DatasetId) -> Vec<DatasetId> {
         let catalogue = self.catalogue.read();
-        let Some(record) = catalogue.get(snapshot).filter(|at| at.kind == DatasetKind::Snapshot)
-        else {
-            return Vec::new();
-        };
-        let later = catalogue.snapshots(record.parent, record.created_txg.next());
-        later.map(|snapshot| snapshot.1).chain([record.parent]).collect()
+        let is_snapshot =
+            catalogue.get(snapshot).is_some_and(|at| at.kind == DatasetKind::Snapshot);
+        if is_snapshot { catalogue.successors(snapshot).collect() } else { Vec::new() }
     }
 
     /// Leaves out files that have been deleted since.

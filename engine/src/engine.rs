@@ -10,9 +10,10 @@ use crate::admin::initial_properties;
 use crate::catalogue::{Catalogue, validate_pool_name};
 use crate::env::Env;
 use crate::error::Result;
-use crate::format::catalogue::{DatasetId, DatasetKind, EngineRoot};
+use crate::format::catalogue::{DatasetId, EngineRoot};
+use crate::format::dataset::DatasetKind;
 use crate::fs::Filesystem;
-use crate::report::{Damage, DatasetInfo, Status};
+use crate::report::{Damage, DatasetInfo, Listing, Status};
 use crate::shared::Shared;
 use crate::signals::Worker;
 use crate::types::Owner;
@@ -53,13 +54,9 @@ impl Engine {
         let properties = initial_properties(properties)?;
         let pool = Pool::create(backend, &*env.entropy, &env.limits.pool, spec)?;
         let engine = Self { shared: Shared::new(pool, env, Catalogue::new(&spec.name)).into() };
-        engine.add_filesystem(
-            &mut engine.shared.take_turn()?,
-            DatasetId::POOL,
-            "",
-            owner,
-            properties,
-        )?;
+        engine.edit(engine.shared.take_turn()?, |catalogue| {
+            engine.add_filesystem(catalogue, (DatasetId::POOL, ""), owner, properties)
+        })?;
         // A session serves from its second commit on.
         engine.shared.commit(&mut engine.shared.take_turn()?)?;
         Ok(engine)
@@ -96,6 +93,7 @@ impl Engine {
                 tracing::warn!(%error, dataset = id.0, "deleted files could not be freed yet");
             }
         }
+        self.finish_deferred_destroys()?;
         if shared.pool.stale_since().is_some() {
             shared.start_scrub(true)?;
         }
@@ -161,6 +159,7 @@ impl Engine {
     /// Commits, and goes on until all that has been deleted or destroyed is free again.
     pub fn sync(&self) -> Result<()> {
         let shared = &self.shared;
+        self.finish_deferred_destroys()?;
         self.release_deferred();
         shared.commit_through(shared.open_txg())?;
         while shared.reclaim_step()? {}
@@ -217,21 +216,28 @@ impl Engine {
         self.shared.pool.cache().set_budget(bytes);
     }
 
-    /// Each filesystem, then its snapshots by age, then its children by name.
-    pub fn datasets(&self) -> Vec<DatasetInfo> {
+    /// The dataset, its snapshots and bookmarks by age, then each child likewise, by name.
+    pub fn list(&self, name: &str, listing: Listing) -> Result<Vec<DatasetInfo>> {
         let (available, catalogue) = (self.shared.available_bytes(), self.shared.catalogue.read());
-        let ids = catalogue.in_listing_order(DatasetId::ROOT);
-        ids.into_iter().map(|id| catalogue.info(id, available)).collect()
+        let (mut ids, mut usage) = (Vec::new(), catalogue.usage());
+        catalogue.in_listing_order(catalogue.resolve(name)?, listing, &mut ids);
+        Ok(ids.into_iter().map(|id| catalogue.info(id, &mut usage, available)).collect())
+    }
+
+    /// Everything but bookmarks.
+    pub fn datasets(&self) -> Vec<DatasetInfo> {
+        let all = Listing { depth: usize::MAX, snapshots: true, bookmarks: false };
+        self.list(self.shared.pool.name(), all).unwrap_or_default()
     }
 
     pub fn dataset(&self, name: &str) -> Result<DatasetInfo> {
         let (available, catalogue) = (self.shared.available_bytes(), self.shared.catalogue.read());
-        Ok(catalogue.info(catalogue.resolve(name)?, available))
+        Ok(catalogue.info(catalogue.resolve(name)?, &mut catalogue.usage(), available))
     }
 
     /// Opens a filesystem or a snapshot, which cannot be destroyed while the handle lives.
     pub fn open(&self, name: &str) -> Result<Filesystem> {
-        let id = self.shared.catalogue.read().resolve(name)?;
+        let id = self.shared.catalogue.read().resolve_whole(name)?;
         Filesystem::open(&self.shared, id)
     }
 }

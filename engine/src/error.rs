@@ -35,6 +35,8 @@ pub enum Error {
     Unsupported,
     #[error("read-only dataset")]
     ReadOnly,
+    #[error("disk quota exceeded")]
+    QuotaExceeded,
 
     #[error("dataset does not exist")]
     NoDataset,
@@ -44,9 +46,28 @@ pub enum Error {
     NoParent,
     #[error("filesystem has children")]
     HasChildren,
+    #[error("snapshot has dependent clones: {}", .0.join(", "))]
+    HasClones(Vec<String>),
+    #[error("more recent snapshots or bookmarks exist: {}", .0.join(", "))]
+    HasLater(Vec<String>),
+    #[error("dataset is busy: '{0}' has holds; see them with 'holds', and 'release' them")]
+    Held(String),
+    #[error(
+        "dataset contains partially-complete state from 'receive -s'; resume it with 'send -t', \
+         or discard it with 'receive -A'"
+    )]
+    Incomplete,
+    #[error("invalid stream: {0}")]
+    BadStream(String),
     #[error("dataset is busy")]
     Busy,
     /// A name, property or request that cannot be accepted; the text says why.
     #[error("{0}")]
     Rejected(String),
+}
+
+impl Error {
+    pub(crate) fn rejected(reason: &str) -> Self {
+        Self::Rejected(reason.to_owned())
+    }
 }

@@ -9,7 +9,8 @@ use cenote_pool::{Error as PoolError, Txg};
 
 use crate::dataset::{Attempt, Dataset, Stop, Transaction};
 use crate::error::{Error, Result};
-use crate::format::catalogue::{DatasetId, DatasetKind};
+use crate::format::catalogue::DatasetId;
+use crate::format::dataset::DatasetKind;
 use crate::format::items::Record;
 use crate::format::key::Kind;
 use crate::format::log::{self, Change};

@@ -31,6 +31,7 @@ pub use check::check;
 pub use engine::Engine;
 pub use env::{Clock, Env, Limits};
 pub use error::{Error, Result};
+pub use format::dataset::VolumeShape;
 pub use fs::{FileData, Filesystem};
 pub use report::*;
 pub use signals::Worker;

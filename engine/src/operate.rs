@@ -51,7 +51,11 @@ impl Shared {
             self.signals.note_change();
             Ok((
                 value,
-                prepared.apply(&mut state.open, dataset.settings.load().codec, &self.meters.dirty),
+                prepared.apply(
+                    &mut state.open,
+                    dataset.settings.load().compression,
+                    &self.meters.dirty,
+                ),
             ))
         })?;
         self.enqueue(finished);
@@ -67,7 +71,7 @@ impl Shared {
         self.pool.require_writable()?;
         self.throttle()?;
         let admit = |state: &mut State, prepared: &Prepared<'d>, outcome: &(T, Claim)| {
-            self.reserve(state, prepared, outcome.1)?;
+            self.reserve(state, &dataset.allowance.load(), prepared, outcome.1)?;
             state.backlog.add(self.open_txg(), prepared.changes(), self.env.limits.backlog_bytes);
             Ok::<_, Error>(())
         };

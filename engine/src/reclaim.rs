@@ -1,18 +1,19 @@
 //! Frees what destroyed filesystems and snapshots held, a bounded part in each commit.
 //!
-//! The doomed tree or deadlist shrinks in the same commit that frees its runs, so it is its own
-//! record of progress, and the work resumes after a crash.
+//! A doomed tree or deadlist records its progress in the same commit that frees its runs, so the
+//! work resumes after a crash.
 
 use std::ops::ControlFlow;
 
-use cenote_pool::Txg;
+use cenote_pool::{Pointer, gather};
 
 use crate::commit::Writing;
 use crate::error::Result;
-use crate::format::catalogue::{DatasetId, Deadlist, decode_runs};
-use crate::format::key::{Key, Kind};
+use crate::format::catalogue::{Deadlist, DoomedTree, decode_runs};
+use crate::format::items::Record;
+use crate::format::key::Kind;
 use crate::shared::Shared;
-use crate::tree::{self, Edits, Uncached, Walk};
+use crate::tree::{self, Uncached, Visit, Walk};
 
 impl Shared {
     /// Says whether there is more to free.
@@ -25,20 +26,21 @@ impl Shared {
 }
 
 impl Writing<'_> {
-    pub fn reclaim(&mut self) -> Result<()> {
+    pub fn reclaim(&mut self) {
         let catalogue = &self.shared.catalogue;
         let mut budget = self.shared.env.limits.step_items;
         while budget > 0 {
-            let Some((id, list)) = catalogue.read().doomed_deadlists().next() else { break };
-            self.shrink_deadlist(id, list, &mut budget);
-        }
-        let doomed: Vec<_> = catalogue.read().doomed().take(budget).collect();
-        for id in doomed {
-            if budget > 0 {
-                self.shrink_tree(id, &mut budget)?;
+            budget -= 1;
+            let list = catalogue.read().doomed_deadlists().next();
+            let tree = || catalogue.read().doomed_trees().next().map(|(id, at)| (id, at.clone()));
+            if let Some((id, list)) = list {
+                self.shrink_deadlist(id, list, &mut budget);
+            } else if let Some((id, doomed)) = tree() {
+                self.shrink_tree(id, doomed, &mut budget);
+            } else {
+                break;
             }
         }
-        Ok(())
     }
 
     /// Either removes the list, or uses up the budget.
@@ -46,19 +48,20 @@ impl Writing<'_> {
         let shared = self.shared;
         let root = shared.catalogue.read().tree.clone();
         let mut is_finished = true;
-        *budget -= 1;
         let scanned = tree::scan(
             &Uncached(&shared.pool),
             &root,
             Kind::DEAD_RUNS.from(id, 0),
             |key, value| {
                 let runs = decode_runs(value)?;
-                self.commit.free(&runs);
+                if list.frees {
+                    self.free(&runs);
+                }
                 shared.catalogue.write().remove_dead_runs(key);
-                list.bytes =
-                    runs.iter().fold(list.bytes, |bytes, run| bytes.saturating_sub(run.bytes()));
+                let left = &mut list.tally.allocated_bytes;
+                *left = runs.iter().fold(*left, |bytes, run| bytes.saturating_sub(run.bytes()));
                 *budget = budget.saturating_sub(runs.len());
-                is_finished = *budget > 0 || list.bytes == 0;
+                is_finished = *budget > 0 || *left == 0;
                 Ok(if is_finished { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
             },
         );
@@ -73,20 +76,33 @@ impl Writing<'_> {
         }
     }
 
-    fn shrink_tree(&mut self, id: DatasetId, budget: &mut usize) -> Result<()> {
-        let shared = self.shared;
-        let mut contents = shared.catalogue.read().record(id).contents.clone();
-        let walk = Walk { from: Key::MIN, after: Txg(0), items: *budget };
-        let rest = walk.run(&Uncached(&shared.pool), &contents.tree, &mut |_| {
-            *budget = budget.saturating_sub(1)
-        });
-        let cleared = Key::MIN..rest.unwrap_or(Key::MAX);
-        let deaths = self.merge(&mut contents, Edits { cleared: &[cleared], items: &[] })?;
-        self.free(&deaths);
-        match rest {
-            Some(_) => shared.catalogue.write().update(id, |record| record.contents = contents),
-            None => drop(shared.catalogue.write().remove(id)),
-        }
-        Ok(())
+    /// Writes no node. One is freed only when the walk has left it for good, and what the tree
+    /// shares with snapshots is never read, since that may be gone already.
+    fn shrink_tree(&mut self, id: u64, doomed: DoomedTree, budget: &mut usize) {
+        let (shared, mut records, mut nodes) = (self.shared, Vec::new(), Vec::new());
+        let walk = Walk { from: doomed.from, after: doomed.after, items: (*budget).max(1) };
+        let mut visit = |visit: Visit<'_>| match visit {
+            Visit::Item(key, value) => {
+                *budget = budget.saturating_sub(1);
+                if let Some(pointer) = Record::pointer_at(key, value)
+                    && pointer.birth > doomed.after
+                {
+                    gather(&mut records, &pointer.runs);
+                }
+            }
+            Visit::Unreadable(_) => {
+                tracing::warn!("freed a damaged tree node; the space below it stays allocated");
+            }
+            Visit::Node(..) => {}
+        };
+        let mut leave = |node: &Pointer| gather(&mut nodes, &node.runs);
+        let rest = walk.run_leaving(&Uncached(&shared.pool), &doomed.tree, &mut visit, &mut leave);
+        records.append(&mut nodes);
+        self.free(&records);
+        let bytes =
+            records.iter().fold(doomed.bytes, |bytes, run| bytes.saturating_sub(run.bytes()));
+        let rest = rest.map(|from| DoomedTree { from, bytes, ..doomed });
+        *budget *= usize::from(rest.is_none());
+        shared.catalogue.write().set_doomed_tree(id, rest);
     }
 }

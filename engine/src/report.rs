@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use cenote_pool::{PoolStatus, Txg};
 use serde::{Deserialize, Serialize};
 
+use crate::format::dataset::VolumeShape;
 use crate::types::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PropertySource {
     Default,
     Local,
+    Received,
     Inherited { from: String },
 }
 
@@ -20,20 +22,58 @@ pub struct Property {
     pub source: PropertySource,
 }
 
-/// Sizes are of stored sectors, without parity or mirror copies, as of the last commit.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DatasetType {
+    #[default]
+    Filesystem,
+    Volume,
+    Snapshot,
+    Bookmark,
+}
+
+/// What to list besides filesystems and volumes, and how far down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// A filesystem's snapshots and bookmarks are one step below it.
+    pub depth: usize,
+    pub snapshots: bool,
+    pub bookmarks: bool,
+}
+
+/// Sizes are of stored sectors, without parity or mirror copies, as of the last commit. A block
+/// that has been cloned counts once for each file that has it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DatasetInfo {
-    /// `pool/path`, or `pool/path@snapshot`.
+    /// `pool/path`, `pool/path@snapshot` or `pool/path#bookmark`.
     pub name: String,
+    pub kind: DatasetType,
+    /// Also for a volume's snapshots.
+    pub volume: Option<VolumeShape>,
     pub guid: u64,
     pub created: Timestamp,
     pub created_txg: Txg,
-    /// What destroying it would free: for a filesystem, with its snapshots and descendants.
+    pub origin: Option<String>,
+    pub clones: Vec<String>,
+    pub holds: BTreeMap<String, Timestamp>,
+    pub is_destroy_deferred: bool,
+    pub resume_token: Option<String>,
+    /// It is only the saved start of a receive, and cannot be opened.
+    pub is_incomplete: bool,
+    /// What destroying it would free: for a filesystem, the sum of the next four.
     pub used_bytes: u64,
+    pub used_by_dataset_bytes: u64,
     pub used_by_snapshots_bytes: u64,
+    pub used_by_children_bytes: u64,
+    pub used_by_refreservation_bytes: u64,
+    /// What it uses, without unspent reservations.
+    pub stored_used_bytes: u64,
+    /// The same before compression.
+    pub logical_used_bytes: u64,
     pub referenced_bytes: u64,
     /// What it references, before compression.
     pub logical_referenced_bytes: u64,
+    /// What it references, and the snapshot before it does not.
+    pub written_bytes: u64,
     pub available_bytes: u64,
     /// Every settable property that applies, with inheritance resolved.
     pub properties: BTreeMap<String, Property>,

@@ -3,11 +3,12 @@
 //! A promise is an upper bound, and lapses when its group has been committed. An operation that
 //! finds too little forces commits, which turn bounds into facts, before it gives up.
 
-use cenote_pool::{Error as PoolError, Pointer, Pool};
+use cenote_pool::{Charge, Error as PoolError, Meter, Pointer, Pool};
 
-use crate::dataset::{Prepared, Staged, State};
+use crate::dataset::{Allowance, Overlay, Prepared, Staged, State};
 use crate::env::Limits;
 use crate::error::{Error, Result};
+use crate::format::items::Record;
 use crate::format::log::Change;
 use crate::format::node::SLOT_BYTES;
 use crate::shared::Shared;
@@ -28,6 +29,15 @@ pub enum Claim {
     Writeback = 5,
     /// Deleting what no snapshot keeps.
     Freeing = 1,
+}
+
+/// What an overlay needs, once it has one more operation's changes.
+struct Needs {
+    total: u64,
+    for_paths: u64,
+    for_growth: u64,
+    /// About what the operation adds to its dataset, before compression.
+    added: u64,
 }
 
 pub struct Budget {
@@ -77,15 +87,19 @@ impl Budget {
         (data, item)
     }
 
-    /// What the open overlay will need once it has these changes as well: in all, for rewriting
-    /// paths, and for the tree's growth.
-    fn needs(&self, state: &State, prepared: &Prepared<'_>) -> (u64, u64, u64) {
+    fn needs(&self, state: &State, prepared: &Prepared<'_>) -> Needs {
         let open = &state.open;
         let (mut data, mut records, mut item_bytes, mut paths) = (0, 0, 0, 0);
-        let mut previous = None;
+        let (mut previous, mut cloned) = (None, 0);
         for change in prepared.changes() {
             let (key, (new_data, new_item)) = match change {
-                Change::Put(key, value) => (key, (0, value.len() as u64)),
+                Change::Put(key, value) => {
+                    let original = Record::pointer_at(*key, value);
+                    cloned += original.as_ref().map_or(0, Pointer::allocated_bytes);
+                    // Each of its runs may split an entry of the table of shared blocks.
+                    let entries = original.map_or(0, |original| 2 * original.runs.len());
+                    (key, (0, (value.len() + entries * (SLOT_BYTES + 16)) as u64))
+                }
                 Change::Patch(patch) => (&patch.key, self.record_bytes(patch.new_bytes)),
                 Change::Delete(key) => (key, (0, 0)),
                 Change::Clear(_) => {
@@ -113,6 +127,8 @@ impl Budget {
             item_bytes += new_item.saturating_sub(old_item);
         }
 
+        let added = data + cloned + item_bytes;
+
         // Records are packed, and each batch pads its last row. A batch is short only when it has
         // taken every record that was waiting, which happens to one operation's records once.
         data += (self.row_bytes - SECTOR) * records.min(2 + data / self.batch_bytes);
@@ -129,8 +145,16 @@ impl Budget {
             (open.reserved_for_paths + paths * path).min(whole_tree).max(open.reserved_for_paths);
         let growth = item_bytes * self.growth_factor * self.metadata_copies;
         let first_change = if open.reserved.bytes() == 0 { self.catalogue_bytes() } else { 0 };
-        let added = data + growth + first_change + for_paths - open.reserved_for_paths;
-        (open.reserved.bytes() + added, for_paths, open.reserved_for_growth + growth)
+        let more = data + growth + first_change + for_paths - open.reserved_for_paths;
+        let for_growth = open.reserved_for_growth + growth;
+        Needs { total: open.reserved.bytes() + more, for_paths, for_growth, added }
+    }
+}
+
+fn charge_quotas(open: &mut Overlay, allowance: &Allowance, added: u64) {
+    if !allowance.quotas.is_empty() {
+        let total = open.under_quotas.first().map_or(0, Charge::bytes) + added;
+        open.under_quotas = allowance.quotas.iter().map(|quota| quota.0.charge(total)).collect();
     }
 }
 
@@ -144,15 +168,44 @@ impl Shared {
         if fits { Ok(()) } else { Err(PoolError::NoSpace.into()) }
     }
 
-    pub fn reserve(&self, state: &mut State, prepared: &Prepared<'_>, claim: Claim) -> Result<()> {
-        let (total, for_paths, for_growth) = self.budget.needs(state, prepared);
+    pub fn reserve(
+        &self,
+        state: &mut State,
+        allowance: &Allowance,
+        prepared: &Prepared<'_>,
+        claim: Claim,
+    ) -> Result<()> {
+        let Needs { total, for_paths, for_growth, added } = self.budget.needs(state, prepared);
+        self.require_quota(allowance, added, claim)?;
         let (before, open) = (state.open.reserved.bytes(), &mut state.open);
         open.reserved.set(total);
         if total > before {
-            self.require_room(0, claim).inspect_err(|_| open.reserved.set(before))?;
+            let held_back = if claim == Claim::Freeing { 0 } else { allowance.held_back };
+            self.require_room(held_back, claim).inspect_err(|_| open.reserved.set(before))?;
         }
         (open.reserved_for_paths, open.reserved_for_growth) = (for_paths, for_growth);
+        charge_quotas(open, allowance, added);
         Ok(())
+    }
+
+    /// A quota never stops deleting, renaming or changing attributes. Stores through a mapping,
+    /// whose owner can no longer be told, may pass it by their share of the reserve.
+    pub fn require_quota(&self, allowance: &Allowance, added: u64, claim: Claim) -> Result<()> {
+        let grace = match claim {
+            Claim::Ordinary => 0,
+            Claim::Writeback => self.budget.reserve_bytes / 4,
+            Claim::Housekeeping | Claim::Freeing => return Ok(()),
+        };
+        let is_over = |(taken, left): &(Meter, u64)| taken.bytes() + added > left + grace;
+        if added > 0 && allowance.quotas.iter().any(is_over) {
+            Err(Error::QuotaExceeded)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn has_promises(&self) -> bool {
+        self.meters.reserved.bytes() > 0
     }
 
     /// Retries `attempt` for as long as committing may make room for it. Call with no pin held.
@@ -161,12 +214,20 @@ impl Shared {
         loop {
             match attempt() {
                 Err(Error::Pool(PoolError::NoSpace)) if can_help => {}
+                // Compression and deletions count once they are committed.
+                Err(Error::QuotaExceeded)
+                    if commits < MAX_FORCED_COMMITS / 4 && self.has_promises() =>
+                {
+                    commits += 1;
+                    self.commit_through(self.open_txg())?;
+                    continue;
+                }
                 outcome => return outcome,
             }
             let is_freeing = self.catalogue.read().has_doomed();
             // Waits out a commit that has ended its promises and not yet listed its frees.
             drop(self.committer.lock());
-            let is_pending = self.meters.reserved.bytes() > 0 || self.pool.has_retired_space();
+            let is_pending = self.has_promises() || self.pool.has_retired_space();
             can_help = is_freeing || (is_pending && commits < MAX_FORCED_COMMITS);
             if can_help {
                 commits += usize::from(!is_freeing);

@@ -92,7 +92,7 @@ impl Shared {
         }
         let since = self.pool.stale_since().filter(|_| resilver);
         let floor = Txg(since.map_or(0, |txg| txg.0 - 1));
-        let total_bytes = self.catalogue.read().used_bytes(DatasetId::ROOT);
+        let total_bytes = self.catalogue.read().usage().of(DatasetId::ROOT).stored.allocated_bytes;
         let status = ScrubStatus {
             resilver,
             started: self.env.clock.now(),

@@ -11,11 +11,12 @@ use std::sync::{Arc, Weak};
 use cenote_pool::{LogMark, Pool, Txg};
 use parking_lot::{Mutex, RwLock};
 
-use crate::catalogue::Catalogue;
-use crate::dataset::{Dataset, Meters, Overlay};
+use crate::catalogue::{Catalogue, Usage};
+use crate::dataset::{Allowance, Dataset, Meters, Overlay};
 use crate::env::Env;
 use crate::error::{Error, Result};
-use crate::format::catalogue::{DatasetId, DatasetKind};
+use crate::format::catalogue::DatasetId;
+use crate::format::dataset::DatasetKind;
 use crate::prefetch::Neighbourhoods;
 use crate::report::ScrubStatus;
 use crate::reserve::Budget;
@@ -87,11 +88,56 @@ impl Shared {
         }
         let _no_commit = self.committer.lock();
         let catalogue = self.catalogue.read();
-        let record = catalogue.get(id).filter(|record| record.kind != DatasetKind::Doomed);
-        let record = record.ok_or(Error::NoDataset)?;
-        let (settings, last_snapshot) = (catalogue.settings(id), catalogue.last_snapshot(id));
-        let dataset = || Arc::new(Dataset::new(id, record, settings, last_snapshot, &self.meters));
+        if catalogue.get(id).ok_or(Error::NoDataset)?.kind == DatasetKind::Bookmark {
+            return Err(Error::rejected("a bookmark has no contents"));
+        }
+        let dataset = || Arc::new(self.new_dataset(&catalogue, id));
         Ok(with_token(self.datasets.lock().entry(id).or_insert_with(dataset)))
+    }
+
+    /// The dataset as it was last committed.
+    pub fn new_dataset(&self, catalogue: &Catalogue, id: DatasetId) -> Dataset {
+        let (settings, last_snapshot) = (catalogue.settings(id), catalogue.last_snapshot(id));
+        let dataset = Dataset::new(id, catalogue.record(id), settings, last_snapshot, &self.meters);
+        dataset.allowance.store(self.allowance(&mut catalogue.usage(), id).into());
+        dataset
+    }
+
+    fn allowance(&self, usage: &mut Usage<'_>, id: DatasetId) -> Allowance {
+        let (room, mut meters) = (usage.room(id), self.meters.quotas.lock());
+        let quotas =
+            room.quotas.iter().map(|&(name, left)| (meters.entry(name).or_default().clone(), left));
+        Allowance { held_back: room.held_back, quotas: quotas.collect() }
+    }
+
+    /// Brings open datasets up to date with the catalogue, and closes snapshots that nobody uses.
+    pub fn refresh_open_datasets(&self, catalogue: &Catalogue) {
+        let mut usage = catalogue.usage();
+        self.meters.quotas.lock().retain(|quota, _| catalogue.get(quota.0).is_some());
+        self.datasets.lock().retain(|&id, dataset| {
+            dataset.settings.store(catalogue.settings(id).into());
+            dataset.allowance.store(self.allowance(&mut usage, id).into());
+            dataset.state.write().last_snapshot = catalogue.last_snapshot(id);
+            dataset.is_in_use() || !dataset.is_snapshot
+        });
+    }
+
+    /// Closes them all, dropping their uncommitted changes, unless one is in use. The caller holds
+    /// the turn, so none can be opened again before it has committed.
+    pub fn close(
+        &self,
+        catalogue: &mut Catalogue,
+        ids: impl Iterator<Item = DatasetId> + Clone,
+    ) -> Result<()> {
+        let mut open = self.datasets.lock();
+        if ids.clone().any(|id| open.get(&id).is_some_and(|dataset| dataset.is_in_use())) {
+            return Err(Error::Busy);
+        }
+        for dataset in ids.filter_map(|id| open.remove(&id)) {
+            let next_object = dataset.ids.lock().next();
+            catalogue.update(dataset.id, |record| record.contents.next_object = next_object);
+        }
+        Ok(())
     }
 
     pub fn note_damage(&self, dataset: DatasetId, object: ObjectId) {

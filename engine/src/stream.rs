@@ -80,7 +80,7 @@ impl Shared {
             .filter(|record| record.plain_bytes as usize > self.env.limits.inline_bytes);
         let (claimed, encoded): (Vec<_>, Vec<_>) = large
             .filter_map(|record| {
-                Some((record, Encoded::new(record.claim()?, record.codec, record.hash_form)))
+                Some((record, Encoded::new(record.claim()?, record.compression, record.hash_form)))
             })
             .unzip();
         if !claimed.is_empty() {

@@ -22,7 +22,7 @@ pub struct Timestamp {
 }
 
 /// The numbers are stored, and match the type bits of `st_mode`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileKind {
     Fifo = 1,
     CharDevice = 2,
@@ -52,7 +52,7 @@ pub struct Attributes {
     pub created: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub uid: u32,
     pub gid: u32,

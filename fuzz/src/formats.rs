@@ -3,7 +3,8 @@
 //! What a decoder accepts must encode to bytes that decode to the same value.
 
 use cenote_engine::ObjectId;
-use cenote_engine::format::catalogue::{self, DatasetRecord, Deadlist, EngineRoot};
+use cenote_engine::format::catalogue::{self, Deadlist, EngineRoot};
+use cenote_engine::format::dataset::DatasetRecord;
 use cenote_engine::format::inode::Inode;
 use cenote_engine::format::items::{self, Entry, Record, Target};
 use cenote_engine::format::key::Kind;

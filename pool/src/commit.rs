@@ -13,14 +13,14 @@ use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::format::frame;
 use crate::format::label::{Geometry, TABLE_SLOTS};
-use crate::format::pointer::{Codec, HashForm, Pointer};
+use crate::format::pointer::{HashForm, Pointer};
 use crate::format::root::{LogMark, Root, Seal, TablePlace};
 use crate::format::space::SpaceChange;
 use crate::format::table::Table;
 use crate::headers::{write_bad_labels, write_everywhere, write_table};
 use crate::options::Entropy;
 use crate::pool::{Committed, Pool};
-use crate::record::{Encoded, Provisional, Writer};
+use crate::record::{Compression, Encoded, Provisional, Writer};
 use crate::status::PoolState;
 use crate::units::{Run, SECTOR_BYTES, Txg, coalesce, gather};
 
@@ -91,7 +91,7 @@ impl Commit<'_> {
 
     /// Places a metadata record. It can be read once the commit has finished.
     pub fn write(&mut self, plain: &[u8]) -> Result<Pointer> {
-        let record = Encoded::new(Buffer::copy_of(plain).into(), Codec::Lz4, HashForm::Whole);
+        let record = Encoded::new(Buffer::copy_of(plain).into(), Compression::Lz4, HashForm::Whole);
         let pointer = self.writer.push(record)?;
         if self.writer.unwritten_bytes() >= METADATA_BATCH_BYTES {
             self.writer.finish()?;

@@ -36,7 +36,7 @@ pub use layout::Layout;
 pub use meter::{Charge, Meter};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};
 pub use pool::{Pool, Space};
-pub use record::{Encoded, Fetch, Provisional, Suspects};
+pub use record::{Compression, Encoded, Fetch, Provisional, Suspects};
 pub use space::Pin;
 pub use status::{GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus};
 pub use units::{DeviceOffset, Run, SECTOR_BYTES, SectorAddr, Txg, coalesce, gather};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Meter(Arc<AtomicU64>);
 
 impl Meter {

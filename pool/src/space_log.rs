@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 
 use crate::buffer::Buffer;
 use crate::error::{Error, Result};
-use crate::format::pointer::{Codec, HashForm, Pointer};
+use crate::format::pointer::{HashForm, Pointer};
 use crate::format::space::{self, CHANGE_BYTES, MAX_CHANGES, SpaceChange};
-use crate::record::{Encoded, Writer, read_whole};
+use crate::record::{Compression, Encoded, Writer, read_whole};
 use crate::store::Store;
 use crate::units::{Run, SECTOR_BYTES, SectorAddr, Txg};
 
@@ -82,7 +82,8 @@ impl SpaceLog {
         let obsolete_records = self.sweep(store, &mut changes);
         for chunk in changes.chunks(MAX_CHANGES) {
             let plain = Buffer::copy_of(&space::encode(self.chain.back(), chunk));
-            let pointer = writer.push(Encoded::new(plain.into(), Codec::Lz4, HashForm::Whole))?;
+            let pointer =
+                writer.push(Encoded::new(plain.into(), Compression::Lz4, HashForm::Whole))?;
             self.chain.push_back(Pointer { birth: txg, ..pointer });
         }
         Ok(self.chain.drain(..obsolete_records).flat_map(|pointer| pointer.runs).collect())

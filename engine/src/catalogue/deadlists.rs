@@ -1,15 +1,23 @@
 //! Keeps what a filesystem has dropped for as long as a snapshot holds it.
 //!
-//! A record born in commit B and dropped in commit D is held by exactly the snapshots taken from
-//! B up to before D. Snapshots are never added in the past, so naming the first and last of them
-//! stays true whichever are destroyed. A deadlist gathers the runs with the same two, and dies
-//! whole with its last holder: destroying a snapshot reads no run that it does not free.
+//! A record born in commit B and dropped in commit D is held by exactly the snapshots of the
+//! filesystem's history from B up to before D. Snapshots are never added in the past, so naming
+//! the first and last of them stays true whichever are destroyed. A deadlist gathers the runs with
+//! the same two, and dies whole with its last holder: destroying a snapshot reads no run that it
+//! does not free.
+//!
+//! A clone also lists what it drops of its origin's. Such a list is *borrowed*: its first holder
+//! is no later than the origin, and the origin's filesystem owns the runs. Promoting the clone
+//! swaps which of the two has an origin, and so which lists are borrowed.
+
+use std::ops::Range;
 
 use cenote_pool::{Run, Txg};
 
 use super::Catalogue;
 use crate::format::catalogue::{DatasetId, Deadlist, encode_runs};
 use crate::format::key::{Key, Kind};
+use crate::format::node::Tally;
 
 const RUNS_PER_ITEM: usize = 64;
 
@@ -21,7 +29,22 @@ fn place(id: u64, list: &Deadlist) -> Place {
 
 impl Catalogue {
     pub(super) fn index_deadlist(&mut self, id: u64, list: Deadlist) {
-        self.deadlists.insert(place(id, &list), list);
+        let replaced = self.deadlists.insert(place(id, &list), list);
+        self.recount(list.filesystem, list.tally, replaced.map(|old| old.tally));
+    }
+
+    fn recount(&mut self, filesystem: DatasetId, added: Tally, removed: Option<Tally>) {
+        let total = self.dropped(filesystem).plus(added).minus(removed.unwrap_or_default());
+        if total == Tally::default() {
+            self.dropped.remove(&filesystem);
+        } else {
+            self.dropped.insert(filesystem, total);
+        }
+    }
+
+    /// The sum of a filesystem's lists, borrowed or not.
+    pub(super) fn dropped(&self, filesystem: DatasetId) -> Tally {
+        self.dropped.get(&filesystem).copied().unwrap_or_default()
     }
 
     pub fn put_deadlist(&mut self, id: u64, list: Deadlist) {
@@ -31,7 +54,8 @@ impl Catalogue {
 
     pub fn remove_deadlist(&mut self, id: u64, list: &Deadlist) {
         self.pending.insert(Kind::DEADLIST.key(id, 0), None);
-        self.deadlists.remove(&place(id, list));
+        let removed = self.deadlists.remove(&place(id, list));
+        self.recount(list.filesystem, Tally::default(), removed.map(|old| old.tally));
     }
 
     pub fn remove_dead_runs(&mut self, item: Key) {
@@ -44,64 +68,70 @@ impl Catalogue {
         filesystem: DatasetId,
         from: Txg,
     ) -> impl Iterator<Item = (u64, Deadlist)> {
-        let later = self.deadlists.range((filesystem, from, Txg(0), 0)..);
-        later.take_while(move |(key, _)| key.0 == filesystem).map(|(key, &list)| (key.3, list))
+        self.dropped_during(filesystem, from..Txg(u64::MAX))
+    }
+
+    /// The lists of what `filesystem` dropped between two moments of its history.
+    pub(super) fn dropped_during(
+        &self,
+        filesystem: DatasetId,
+        span: Range<Txg>,
+    ) -> impl Iterator<Item = (u64, Deadlist)> {
+        let at = |txg| (filesystem, txg, Txg(0), 0);
+        self.deadlists.range(at(span.start)..at(span.end)).map(|(key, &list)| (key.3, list))
     }
 
     pub fn all_deadlists(&self) -> impl Iterator<Item = (u64, Deadlist)> {
         self.deadlists.iter().map(|(key, &list)| (key.3, list))
     }
 
-    pub fn doomed_deadlists(&self) -> impl Iterator<Item = (u64, Deadlist)> {
-        self.deadlists(DatasetId::POOL, Txg(0))
-    }
-
-    /// Records runs dropped by `filesystem` that its snapshots from `first` on still hold.
-    pub fn bury(&mut self, filesystem: DatasetId, first: Txg, runs: &[Run]) {
+    /// Records runs dropped by `filesystem` that the snapshots from `first` on still hold.
+    pub fn bury(&mut self, filesystem: DatasetId, first: Txg, runs: &[Run], tally: Tally) {
         let last = self.last_snapshot(filesystem);
         let same = (filesystem, last, first, 0)..=(filesystem, last, first, u64::MAX);
         let (id, mut list) = match self.deadlists.range(same).next() {
             Some((key, &list)) => (key.3, list),
-            None => (self.take_id(), Deadlist { filesystem, first, last, bytes: 0, next_item: 0 }),
+            None => {
+                let tally = Tally::default();
+                (
+                    self.take_id(),
+                    Deadlist { filesystem, frees: false, first, last, tally, next_item: 0 },
+                )
+            }
         };
         for item in runs.chunks(RUNS_PER_ITEM) {
             self.pending.insert(Kind::DEAD_RUNS.key(id, list.next_item), Some(encode_runs(item)));
             list.next_item += 1;
-            list.bytes += item.iter().map(|run| run.bytes()).sum::<u64>();
         }
-        self.put_deadlist(id, list);
+        self.put_deadlist(id, Deadlist { tally: list.tally.plus(tally), ..list });
     }
 
-    /// The lists that this snapshot holds, and neither of its neighbours.
+    /// The lists that the consecutive snapshots from `oldest` to `newest` hold, and no other.
     pub(super) fn held_only_by(
         &self,
-        snapshot: DatasetId,
+        oldest: DatasetId,
+        newest: DatasetId,
     ) -> impl Iterator<Item = (u64, Deadlist)> {
-        let (filesystem, txg) = (self.record(snapshot).parent, self.record(snapshot).created_txg);
-        let older = self.by_age.range((filesystem, Txg(0))..(filesystem, txg)).next_back();
-        let before = older.map_or(Txg(0), |(key, _)| key.1);
-        let after =
-            self.snapshots(filesystem, txg.next()).next().map_or(Txg(u64::MAX), |next| next.0);
-        self.deadlists(filesystem, txg)
-            .take_while(move |(_, list)| list.last < after)
-            .filter(move |(_, list)| before < list.first && list.first <= txg)
+        let ((filesystem, from), before) = (self.moment(oldest), self.last_snapshot(oldest));
+        let next = self.snapshots(filesystem, self.moment(newest).1.next()).next();
+        self.dropped_during(filesystem, from..next.map_or(Txg(u64::MAX), |next| next.0))
+            .filter(move |(_, list)| before < list.first)
     }
 
-    pub(super) fn doom_deadlists_of(&mut self, snapshot: DatasetId) {
-        for (id, list) in self.held_only_by(snapshot).collect::<Vec<_>>() {
+    pub(super) fn change_deadlists(
+        &mut self,
+        lists: Vec<(u64, Deadlist)>,
+        change: impl Fn(Deadlist) -> Deadlist,
+    ) {
+        for (id, list) in lists {
             self.remove_deadlist(id, &list);
-            self.put_deadlist(id, Deadlist { filesystem: DatasetId::POOL, ..list });
+            self.put_deadlist(id, change(list));
         }
     }
 
-    pub fn has_doomed(&self) -> bool {
-        !self.doomed.is_empty() || self.doomed_deadlists().next().is_some()
-    }
-
-    pub fn freeing_bytes(&self) -> u64 {
-        let trees = self.doomed().map(|id| self.record(id).contents.referenced_bytes());
-        trees
-            .chain(self.doomed_deadlists().map(|(_, list)| list.bytes))
-            .fold(0, u64::saturating_add)
+    /// Hands over the lists of what `donor` dropped before the moment `until`.
+    pub(super) fn move_deadlists(&mut self, donor: DatasetId, until: Txg, filesystem: DatasetId) {
+        let lists = self.dropped_during(donor, Txg(0)..until).collect();
+        self.change_deadlists(lists, |list| Deadlist { filesystem, ..list });
     }
 }

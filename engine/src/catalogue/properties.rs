@@ -3,19 +3,67 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use cenote_pool::{Codec, MAX_RECORD_BYTES, SECTOR_BYTES};
+use cenote_pool::{Compression, MAX_RECORD_BYTES, SECTOR_BYTES};
 
 use super::Catalogue;
 use crate::dataset::Settings;
 use crate::error::{Error, Result};
-use crate::format::catalogue::{DatasetId, DatasetKind, Properties, encode_properties};
+use crate::format::catalogue::{DatasetId, Properties, encode_properties};
+use crate::format::dataset::{DatasetKind, DatasetRecord};
+use crate::format::node::Tally;
 use crate::report::{Property, PropertySource};
 
 const DEFAULT_RECORD_BYTES: u32 = 128 << 10;
 const MAX_VALUE_BYTES: usize = 8 << 10;
 /// For all the properties set on one dataset.
 const MAX_TOTAL_BYTES: usize = 64 << 10;
-const NATIVE: [&str; 4] = ["compression", "mountpoint", "readonly", "recordsize"];
+const INHERITED: [&str; 4] = ["compression", "mountpoint", "readonly", "recordsize"];
+/// In the order of [`Limit`]. They are not inherited, and zero means none.
+const LIMITS: [&str; 4] = ["quota", "refquota", "reservation", "refreservation"];
+const DEFAULT_ZSTD_LEVEL: i32 = 3;
+
+#[derive(Clone, Copy)]
+pub(super) enum Limit {
+    Quota,
+    Refquota,
+    Reservation,
+    Refreservation,
+}
+
+/// What is set on the dataset itself, or else came in a stream.
+fn own_value<'a>(record: &'a DatasetRecord, name: &str) -> Option<&'a str> {
+    record.properties.get(name).or_else(|| record.received.get(name)).map(String::as_str)
+}
+
+fn parse_limit(value: &str) -> Option<u64> {
+    if value == "none" { Some(0) } else { value.parse().ok().filter(|&bytes| bytes < Tally::MAX) }
+}
+
+pub(super) fn limit(record: &DatasetRecord, which: Limit) -> Option<u64> {
+    own_value(record, LIMITS[which as usize]).and_then(parse_limit).filter(|&bytes| bytes > 0)
+}
+
+pub(super) fn has_limits(record: &DatasetRecord) -> bool {
+    let is_set = |name| own_value(record, name).is_some_and(|value| value != "0");
+    record.kind.is_head() && LIMITS.into_iter().any(is_set)
+}
+
+fn parse_compression(value: &str) -> Option<Compression> {
+    let level = |prefix, most| {
+        let digits: &str = value.strip_prefix(prefix)?;
+        digits
+            .parse()
+            .ok()
+            .filter(|level: &i32| (1..=most).contains(level) && level.to_string() == digits)
+    };
+    Some(match value {
+        "off" => Compression::Off,
+        "lz4" => Compression::Lz4,
+        "zstd" => Compression::Zstd(DEFAULT_ZSTD_LEVEL),
+        "zstd-fast" => Compression::Zstd(-1),
+        _ => Compression::Zstd(level("zstd-", 19).or_else(|| Some(-level("zstd-fast-", 1000)?))?),
+    })
+}
 
 fn is_user_property(name: &str) -> bool {
     let is_allowed =
@@ -27,12 +75,12 @@ fn is_user_property(name: &str) -> bool {
 }
 
 fn check_name(name: &str) -> Result<()> {
-    if NATIVE.contains(&name) || is_user_property(name) {
+    if INHERITED.contains(&name) || LIMITS.contains(&name) || is_user_property(name) {
         return Ok(());
     }
     Err(Error::Rejected(format!(
         "invalid property {name:?}; use {}, or a lower-case name with a colon for one of your own",
-        NATIVE.join(", ")
+        [INHERITED, LIMITS].concat().join(", ")
     )))
 }
 
@@ -59,11 +107,17 @@ pub fn normalize_property(name: &str, value: &str) -> Result<String> {
     }
     let word = value.trim().to_ascii_lowercase();
     let (normal, expected) = match (name, word.as_str()) {
-        ("compression", "on" | "lz4") => return Ok("lz4".to_owned()),
-        ("compression", "off") | ("readonly", "on" | "off") | ("mountpoint", "none") => {
+        ("compression", "on") => return Ok("lz4".to_owned()),
+        ("readonly", "on" | "off") | ("mountpoint", "none") => {
             return Ok(word);
         }
-        ("compression", _) => (None, "one of 'lz4 | on | off'"),
+        ("compression", _) => (
+            parse_compression(&word).map(|_| word.clone()),
+            "one of 'lz4 | on | off | zstd | zstd-[1-19] | zstd-fast | zstd-fast-[1-1000]'",
+        ),
+        _ if LIMITS.contains(&name) => {
+            (parse_limit(&word).map(|bytes| bytes.to_string()), "a size below 64P, or 'none'")
+        }
         ("readonly", _) => (None, "one of 'on | off'"),
         ("recordsize", _) => {
             (parse_record_bytes(&word).map(|bytes| bytes.to_string()), "a power of 2 from 4K to 1M")
@@ -84,7 +138,9 @@ pub fn change_properties<'a>(
 ) -> Result<Properties> {
     for (name, value) in changes {
         check_name(name)?;
-        if kind == DatasetKind::Snapshot && !is_user_property(name) {
+        if kind == DatasetKind::Bookmark {
+            return Err(Error::rejected("a bookmark's properties can not be modified"));
+        } else if kind == DatasetKind::Snapshot && !is_user_property(name) {
             return Err(Error::Rejected(
                 "this property can not be modified for snapshots".to_owned(),
             ));
@@ -107,10 +163,15 @@ impl Catalogue {
         let name = self.full_name(id);
         let mut all = BTreeMap::new();
         for (holder, record) in self.ancestry(id) {
-            for (property, value) in &record.properties {
+            let local = record.properties.iter().map(|set| (set, PropertySource::Local));
+            let received = record.received.iter().map(|set| (set, PropertySource::Received));
+            for ((property, value), source) in local.chain(received) {
+                if holder != id && LIMITS.contains(&property.as_str()) {
+                    continue;
+                }
                 all.entry(property.clone()).or_insert_with(|| {
                     if holder == id {
-                        return Property { value: value.clone(), source: PropertySource::Local };
+                        return Property { value: value.clone(), source };
                     }
                     let from = self.full_name(holder);
                     let value = match property.as_str() {
@@ -129,7 +190,8 @@ impl Catalogue {
             "off".to_owned(),
             DEFAULT_RECORD_BYTES.to_string(),
         ];
-        for (property, value) in NATIVE.into_iter().zip(defaults) {
+        let limits = LIMITS.map(|limit| (limit, "0".to_owned()));
+        for (property, value) in INHERITED.into_iter().zip(defaults).chain(limits) {
             all.entry(property.to_owned())
                 .or_insert(Property { value, source: PropertySource::Default });
         }
@@ -140,13 +202,11 @@ impl Catalogue {
     }
 
     pub fn settings(&self, id: DatasetId) -> Settings {
-        let value = |name| {
-            self.ancestry(id)
-                .find_map(|(_, record)| record.properties.get(name))
-                .map(String::as_str)
-        };
+        let value = |name| self.ancestry(id).find_map(|(_, record)| own_value(record, name));
         Settings {
-            codec: if value("compression") == Some("off") { Codec::Plain } else { Codec::Lz4 },
+            compression: value("compression")
+                .and_then(parse_compression)
+                .unwrap_or(Compression::Lz4),
             record_bytes: value("recordsize")
                 .and_then(parse_record_bytes)
                 .unwrap_or(DEFAULT_RECORD_BYTES),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::MAX_PROBLEMS;
 use crate::dataset::FIRST_ID;
 use crate::env::Limits;
-use crate::format::catalogue::Contents;
+use crate::format::dataset::Contents;
 use crate::format::inode::Inode;
 use crate::format::items::{Entry, Record, Target, decode_link, decode_pairs};
 use crate::format::key::{Key, Kind};

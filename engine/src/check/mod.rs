@@ -16,7 +16,8 @@ use crate::catalogue::{Catalogue, normalize_property};
 use crate::engine::load;
 use crate::env::Env;
 use crate::error::Result;
-use crate::format::catalogue::{DatasetId, DatasetKind};
+use crate::format::catalogue::DatasetId;
+use crate::format::dataset::DatasetKind;
 use crate::format::items::Record;
 use crate::format::key::{Key, Kind};
 use crate::format::log::decode_entry;
@@ -69,7 +70,7 @@ pub fn check(
         catalogue: &catalogue,
         report: CheckReport::default(),
         suspects: Suspects::default(),
-        total_bytes: catalogue.used_bytes(DatasetId::ROOT),
+        total_bytes: catalogue.usage().of(DatasetId::ROOT).stored.allocated_bytes,
         progress,
     };
     checker.check_space();
@@ -184,8 +185,8 @@ impl Checker<'_> {
             DatasetKind::Snapshot => record.created_txg,
             _ => self.pool.durable_txg(),
         };
-        // What is left of a destroyed filesystem is no longer a tree of files.
-        let mut files = (record.kind != DatasetKind::Doomed)
+        // An unfinished receive is not yet a tree of files.
+        let mut files = (record.kind != DatasetKind::Receiving)
             .then(|| FileCheck::new(&record.contents, &self.env.limits));
         let on_item =
             |key: Key, value: &[u8]| files.iter_mut().for_each(|files| files.item(key, value));

@@ -7,8 +7,10 @@ use cenote_pool::{Run, SECTOR_BYTES, Txg};
 
 use super::runs::RunSet;
 use super::{Checker, Reached};
-use crate::format::catalogue::{DatasetId, DatasetKind, decode_runs};
+use crate::format::catalogue::{DatasetId, decode_runs};
+use crate::format::items::Record;
 use crate::format::key::Kind;
+use crate::tree::{Uncached, Visit, Walk};
 
 impl Checker<'_> {
     pub(super) fn check_space(&mut self) {
@@ -19,11 +21,25 @@ impl Checker<'_> {
 
         let mut owned = vec![own_runs];
         for (id, record) in catalogue.records() {
-            match record.kind {
-                DatasetKind::Filesystem => owned.push(self.check_with_snapshots(id, &deadlists)),
-                DatasetKind::Doomed => owned.push(self.check_dataset(id, Txg(0)).all),
-                DatasetKind::Snapshot => {}
+            if record.kind.is_head() {
+                owned.push(self.check_with_snapshots(id, &deadlists));
             }
+        }
+        for (_, doomed) in catalogue.doomed_trees() {
+            let (mut records, mut nodes) = (Vec::new(), Vec::new());
+            Walk { from: doomed.from, after: doomed.after, ..Walk::ALL }.run_leaving(
+                &Uncached(self.pool),
+                &doomed.tree,
+                &mut |visit| {
+                    if let Visit::Item(key, value) = visit {
+                        let own =
+                            Record::pointer_at(key, value).filter(|at| at.birth > doomed.after);
+                        records.extend(own.into_iter().flat_map(|pointer| pointer.runs));
+                    }
+                },
+                &mut |node| nodes.extend_from_slice(&node.runs),
+            );
+            owned.push(self.distinct("a destroyed tree", [records, nodes].concat()));
         }
         let (reached, has_overlap) = RunSet::union(owned.iter().chain(deadlists.values()));
         if has_overlap {
@@ -61,7 +77,7 @@ impl Checker<'_> {
         for (id, list) in catalogue.all_deadlists() {
             let (runs, last_item) = listed.remove(&id).unwrap_or_default();
             let runs = self.distinct(&format!("deadlist {id}"), runs);
-            if runs.sectors().saturating_mul(SECTOR_BYTES as u64) != list.bytes
+            if runs.sectors().saturating_mul(SECTOR_BYTES as u64) != list.tally.allocated_bytes
                 || last_item >= list.next_item
             {
                 self.problem(format!("deadlist {id} misstates its size"));

@@ -37,7 +37,8 @@ impl Backlog {
             self.groups.push((txg, Vec::new()));
         }
         let held: usize = self.groups.iter().map(|group| group.1.len()).sum();
-        if held + changes.clone().map(Change::max_bytes).sum::<usize>() > limit_bytes {
+        let is_long = held + changes.clone().map(Change::max_bytes).sum::<usize>() > limit_bytes;
+        if is_long || !changes.clone().all(Change::can_be_logged) {
             self.give_up();
         } else if let Some((_, operations)) = self.groups.last_mut() {
             put_operation(operations, changes);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cenote_pool::{Buffer, Charge, Codec, HashForm, Provisional};
+use cenote_pool::{Buffer, Charge, Compression, HashForm, Provisional};
 use parking_lot::Mutex;
 
 #[derive(Clone)]
@@ -15,17 +15,22 @@ pub enum Content {
 /// Its bytes never change: a later write makes a new one, reusing the memory if nobody else has it.
 pub struct DirtyRecord {
     pub plain_bytes: u32,
-    pub codec: Codec,
+    pub compression: Compression,
     pub hash_form: HashForm,
     content: Mutex<(Content, Charge)>,
     claimed: AtomicBool,
 }
 
 impl DirtyRecord {
-    pub fn new(plain: Arc<Buffer>, codec: Codec, hash_form: HashForm, memory: Charge) -> Self {
+    pub fn new(
+        plain: Arc<Buffer>,
+        compression: Compression,
+        hash_form: HashForm,
+        memory: Charge,
+    ) -> Self {
         let plain_bytes = plain.len() as u32;
         let content = Mutex::new((Content::InMemory(plain), memory));
-        Self { plain_bytes, codec, hash_form, content, claimed: false.into() }
+        Self { plain_bytes, compression, hash_form, content, claimed: false.into() }
     }
 
     pub fn content(&self) -> Content {

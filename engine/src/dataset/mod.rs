@@ -8,13 +8,15 @@ mod backlog;
 mod dirty;
 mod ids;
 mod overlay;
+mod paths;
 mod transaction;
 mod view;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use cenote_pool::{Codec, Meter, Txg};
+use cenote_pool::{Compression, Meter, Txg};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashSet;
 
@@ -22,18 +24,29 @@ pub use backlog::Backlog;
 pub use dirty::{Content, DirtyRecord};
 pub use ids::{FIRST_ID, IdAllocator};
 pub use overlay::{Overlay, Staged};
+pub use paths::{first_link, path_of};
 pub use transaction::{Prepared, Transaction};
 pub use view::{Attempt, FileRecord, Found, Loaded, Stop, View};
 
-use crate::format::catalogue::{DatasetId, DatasetKind, DatasetRecord};
+use crate::format::catalogue::DatasetId;
+use crate::format::dataset::{DatasetKind, DatasetRecord};
 use crate::format::node::TreeRoot;
 use crate::types::ObjectId;
 
 /// What a dataset's properties mean for its files.
 pub struct Settings {
-    pub codec: Codec,
+    pub compression: Compression,
     pub record_bytes: u32,
     pub read_only: bool,
+}
+
+/// What quotas and reservations leave a dataset, as of the last commit.
+#[derive(Default)]
+pub struct Allowance {
+    /// Free space that is reserved for others.
+    pub held_back: u64,
+    /// For each quota, what uncommitted changes have taken under it, and what they may take.
+    pub quotas: Vec<(Meter, u64)>,
 }
 
 /// Totals over all datasets.
@@ -43,6 +56,8 @@ pub struct Meters {
     pub dirty: Meter,
     /// Pool space promised to those changes.
     pub reserved: Meter,
+    /// What they add under each quota, by its dataset and whether it is a `refquota`.
+    pub quotas: Mutex<BTreeMap<(DatasetId, bool), Meter>>,
 }
 
 pub struct State {
@@ -50,7 +65,7 @@ pub struct State {
     pub frozen: Option<Arc<Overlay>>,
     pub open: Overlay,
     pub backlog: Backlog,
-    /// The commit of its newest snapshot.
+    /// The commit of the newest snapshot in its history.
     pub last_snapshot: Txg,
 }
 
@@ -59,6 +74,7 @@ pub struct Dataset {
     pub is_snapshot: bool,
     pub hash_seed: u64,
     pub settings: ArcSwap<Settings>,
+    pub allowance: ArcSwap<Allowance>,
     /// Never held over I/O.
     pub state: RwLock<State>,
     pub ids: Mutex<IdAllocator>,
@@ -85,6 +101,7 @@ impl Dataset {
             is_snapshot: record.kind == DatasetKind::Snapshot,
             hash_seed: contents.hash_seed,
             settings: ArcSwap::from_pointee(settings),
+            allowance: ArcSwap::default(),
             state: RwLock::new(State {
                 tree,
                 frozen: None,

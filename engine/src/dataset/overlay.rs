@@ -30,6 +30,8 @@ pub struct Overlay {
     pub reserved_for_paths: u64,
     /// The part of `reserved` that is for the tree's growth.
     pub reserved_for_growth: u64,
+    /// What it adds to the dataset, charged to each quota above.
+    pub under_quotas: Vec<Charge>,
 }
 
 fn memory_of(staged: &Staged) -> u64 {
@@ -50,6 +52,7 @@ impl Overlay {
             reserved: meters.reserved.charge(0),
             reserved_for_paths: 0,
             reserved_for_growth: 0,
+            under_quotas: Vec::new(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use cenote_pool::{Buffer, Codec, Error as PoolError, HashForm, Meter};
+use cenote_pool::{Buffer, Compression, Error as PoolError, HashForm, Meter};
 
 use super::dirty::DirtyRecord;
 use super::overlay::{Overlay, Staged};
@@ -99,7 +99,7 @@ impl<'d> Prepared<'d> {
     pub fn apply(
         self,
         overlay: &mut Overlay,
-        codec: Codec,
+        compression: Compression,
         dirty: &Meter,
     ) -> Vec<(Weak<DirtyRecord>, u32)> {
         let mut finished = Vec::new();
@@ -113,7 +113,8 @@ impl<'d> Prepared<'d> {
                         // Lets go of the old record, so that its memory can be changed in place.
                         overlay.set(patch.key, Staged::Deleted);
                     }
-                    let record = Arc::new(patched(&patch, base.unwrap_or_default(), codec, dirty));
+                    let record =
+                        Arc::new(patched(&patch, base.unwrap_or_default(), compression, dirty));
                     if patch.offset as usize + patch.data.len() == patch.record_bytes as usize {
                         finished.push((Arc::downgrade(&record), patch.record_bytes));
                     }
@@ -125,7 +126,12 @@ impl<'d> Prepared<'d> {
     }
 }
 
-fn patched(patch: &Patch<'_>, mut plain: Arc<Buffer>, codec: Codec, dirty: &Meter) -> DirtyRecord {
+fn patched(
+    patch: &Patch<'_>,
+    mut plain: Arc<Buffer>,
+    compression: Compression,
+    dirty: &Meter,
+) -> DirtyRecord {
     let buffer = Arc::make_mut(&mut plain);
     buffer.write_at(patch.offset as usize, patch.data);
     buffer.resize(patch.new_bytes as usize);
@@ -133,5 +139,5 @@ fn patched(patch: &Patch<'_>, mut plain: Arc<Buffer>, codec: Codec, dirty: &Mete
     let is_alone = patch.key.offset == 0 && patch.new_bytes < patch.record_bytes;
     let hash_form = if is_alone { HashForm::Whole } else { HashForm::Subtree(patch.key.offset) };
     let memory = dirty.charge(buffer.memory_bytes() as u64);
-    DirtyRecord::new(plain, codec, hash_form, memory)
+    DirtyRecord::new(plain, compression, hash_form, memory)
 }

@@ -1,23 +1,23 @@
-//! The engine's root, and the values of the catalogue tree.
+//! The engine's root, and the values of the catalogue tree other than datasets.
 
 use std::collections::BTreeMap;
 
+use cenote_pool::format::Cursor;
 use cenote_pool::format::pointer::StoredRun;
-use cenote_pool::format::{Cursor, put_sized};
 use cenote_pool::{Error, Result, Run, Txg};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::items::{decode_pairs, encode_pairs};
+use super::key::{Key, StoredKey};
 use super::node::{Tally, TreeRoot};
 use super::time::StoredTime;
 use crate::report::ScrubStatus;
-use crate::types::Timestamp;
 
 /// Leaves room to count on without overflow.
 pub const MAX_ID: u64 = 1 << 62;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DatasetId(pub u64);
 
 impl DatasetId {
@@ -31,7 +31,7 @@ impl DatasetId {
 pub struct EngineRoot {
     /// Logged operations of this commit and earlier ones are already in the trees.
     pub replay_after: Txg,
-    /// For datasets and deadlists.
+    /// For datasets, deadlists and doomed trees.
     pub next_id: u64,
     pub catalogue: TreeRoot,
 }
@@ -55,108 +55,7 @@ impl EngineRoot {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum DatasetKind {
-    Filesystem = 0,
-    Snapshot = 1,
-    /// Destroyed; its tree is still being freed.
-    Doomed = 2,
-}
-
-/// What a filesystem holds at one commit. A snapshot is a copy of this.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Contents {
-    pub tree: TreeRoot,
-    /// File records that are not inline.
-    pub records: Tally,
-    pub files: u64,
-    pub next_object: u64,
-    /// Keys the hash of names, so that collisions cannot be prepared.
-    pub hash_seed: u64,
-}
-
-impl Contents {
-    pub fn referenced_bytes(&self) -> u64 {
-        self.tree.nodes.allocated_bytes + self.records.allocated_bytes
-    }
-}
-
 pub type Properties = BTreeMap<String, String>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DatasetRecord {
-    pub kind: DatasetKind,
-    /// For a snapshot, its filesystem.
-    pub parent: DatasetId,
-    /// The last part of its name; empty for the root dataset, which goes by the pool's.
-    pub name: String,
-    pub guid: u64,
-    pub created: Timestamp,
-    pub created_txg: Txg,
-    pub contents: Contents,
-    /// Those set on it directly.
-    pub properties: Properties,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-struct StoredDataset {
-    kind: u8,
-    parent: U64,
-    guid: U64,
-    created: StoredTime,
-    created_txg: U64,
-    files: U64,
-    next_object: U64,
-    hash_seed: U64,
-}
-
-const _: () = assert!(size_of::<StoredDataset>() == 61);
-
-impl DatasetRecord {
-    pub fn encode(&self) -> Vec<u8> {
-        let stored = StoredDataset {
-            kind: self.kind as u8,
-            parent: self.parent.0.into(),
-            guid: self.guid.into(),
-            created: self.created.into(),
-            created_txg: self.created_txg.0.into(),
-            files: self.contents.files.into(),
-            next_object: self.contents.next_object.into(),
-            hash_seed: self.contents.hash_seed.into(),
-        };
-        let mut out = stored.as_bytes().to_vec();
-        self.contents.records.encode(&mut out);
-        self.contents.tree.encode(&mut out);
-        put_sized(&mut out, self.name.as_bytes());
-        out.extend(encode_properties(&self.properties));
-        out
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let mut cursor = Cursor::new(bytes, "dataset");
-        let stored = cursor.take::<StoredDataset>()?;
-        cursor.require(stored.next_object.max(stored.files).max(stored.created_txg) < MAX_ID)?;
-        let kinds = [DatasetKind::Filesystem, DatasetKind::Snapshot, DatasetKind::Doomed];
-        let contents = Contents {
-            records: Tally::decode(&mut cursor)?,
-            tree: TreeRoot::decode(&mut cursor)?,
-            files: stored.files.get(),
-            next_object: stored.next_object.get(),
-            hash_seed: stored.hash_seed.get(),
-        };
-        Ok(Self {
-            kind: *kinds.get(usize::from(stored.kind)).ok_or(cursor.malformed())?,
-            parent: DatasetId(stored.parent.get()),
-            guid: stored.guid.get(),
-            created: stored.created.into(),
-            created_txg: Txg(stored.created_txg.get()),
-            contents,
-            name: cursor.take_text()?,
-            properties: decode_properties(cursor.rest())?,
-        })
-    }
-}
 
 pub fn encode_properties(properties: &Properties) -> Vec<u8> {
     encode_pairs(properties.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())))
@@ -168,35 +67,91 @@ pub fn decode_properties(bytes: &[u8]) -> Result<Properties> {
     decode_pairs(bytes)?.into_iter().map(|(name, value)| Ok((text(name)?, text(value)?))).collect()
 }
 
-/// Runs that a filesystem has dropped, and that exactly its snapshots from `first` to `last` hold.
+/// Runs that a filesystem has dropped, and that exactly the snapshots of its history from `first`
+/// to `last` hold. A clone's history goes on through its origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadlist {
-    /// [`DatasetId::POOL`] once no snapshot holds them and they are being freed.
+    /// [`DatasetId::POOL`] once the list is being removed.
     pub filesystem: DatasetId,
+    /// It is being removed, and its runs have no other owner.
+    pub frees: bool,
     pub first: Txg,
     pub last: Txg,
-    pub bytes: u64,
+    pub tally: Tally,
     /// The number of its next item of runs.
     pub next_item: u64,
 }
 
 impl Deadlist {
     pub fn encode(&self) -> Vec<u8> {
-        let fields = [self.filesystem.0, self.first.0, self.last.0, self.bytes, self.next_item];
-        fields.map(U64::new).as_bytes().to_vec()
+        let fields = [self.filesystem.0, self.first.0, self.last.0, self.next_item];
+        let mut out = fields.map(U64::new).as_bytes().to_vec();
+        out.push(self.frees.into());
+        self.tally.encode(&mut out);
+        out
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut cursor = Cursor::new(bytes, "deadlist");
-        let [filesystem, first, last, bytes, next_item] = cursor.take::<[U64; 5]>()?.map(U64::get);
-        cursor.require(first <= last && last.max(next_item) < MAX_ID && bytes < Tally::MAX)?;
+        let [filesystem, first, last, next_item] = cursor.take::<[U64; 4]>()?.map(U64::get);
+        let (filesystem, frees) = (DatasetId(filesystem), *cursor.take::<u8>()?);
+        cursor.require(first <= last && last.max(next_item) < MAX_ID)?;
+        cursor.require(frees <= u8::from(filesystem == DatasetId::POOL))?;
         Ok(Self {
-            filesystem: DatasetId(filesystem),
+            filesystem,
+            frees: frees == 1,
             first: Txg(first),
             last: Txg(last),
-            bytes,
+            tally: Tally::decode(&mut cursor)?,
             next_item,
         })
+    }
+}
+
+/// A tree that no filesystem has any more. It still owns what was born after `after` and lies at
+/// `from` or beyond. Anything else that it points to may have been freed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DoomedTree {
+    pub tree: TreeRoot,
+    pub after: Txg,
+    pub from: Key,
+    /// What it still owns.
+    pub bytes: u64,
+}
+
+impl DoomedTree {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = [self.after.0, self.bytes].map(U64::new).as_bytes().to_vec();
+        out.extend_from_slice(StoredKey::from(self.from).as_bytes());
+        self.tree.encode(&mut out);
+        out
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut cursor = Cursor::new(bytes, "destroyed tree");
+        let [after, bytes] = cursor.take::<[U64; 2]>()?.map(U64::get);
+        let from = (*cursor.take::<StoredKey>()?).into();
+        Ok(Self { tree: TreeRoot::decode(&mut cursor)?, after: Txg(after), from, bytes })
+    }
+}
+
+/// Sectors that are each named by `extra` pointers besides the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SharedRun {
+    pub sectors: u64,
+    pub extra: u64,
+}
+
+impl SharedRun {
+    pub fn encode(&self) -> Vec<u8> {
+        [self.sectors, self.extra].map(U64::new).as_bytes().to_vec()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut cursor = Cursor::new(bytes, "shared run");
+        let [sectors, extra] = cursor.take::<[U64; 2]>()?.map(U64::get);
+        cursor.require((1..=u32::MAX.into()).contains(&sectors) && (1..MAX_ID).contains(&extra))?;
+        Ok(Self { sectors, extra })
     }
 }
 

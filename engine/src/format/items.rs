@@ -6,7 +6,11 @@ use zerocopy::IntoBytes;
 use zerocopy::little_endian::{U32, U64};
 
 use super::inode::decode_kind;
+use super::key::{Key, Kind};
 use crate::types::{FileKind, MAX_NAME_BYTES, ObjectId};
+
+/// The largest value of any item; with a neighbour, it still fits a node.
+pub const MAX_ITEM_BYTES: usize = MAX_RECORD_BYTES / 2;
 
 /// Names that share a hash, each with a value. Holds a directory's names, extended attributes
 /// and properties.
@@ -90,6 +94,14 @@ pub enum Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// The pointer in a tree's item, if it is a file record that has one.
+    pub fn pointer_at(key: Key, value: &[u8]) -> Option<Pointer> {
+        match (key.kind == Kind::RECORD).then(|| Record::decode(value)) {
+            Some(Ok(Record::Stored(pointer))) => Some(pointer),
+            _ => None,
+        }
+    }
+
     pub fn plain_bytes(&self) -> u32 {
         match self {
             Self::Inline(bytes) => bytes.len() as u32,

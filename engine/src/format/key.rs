@@ -38,6 +38,10 @@ impl Kind {
     pub const POOL_PROPERTIES: Self = Self(19);
     /// 0, 0: the last scrub.
     pub const SCRUB: Self = Self(20);
+    /// Number, 0: the tree of a destroyed or rolled-back filesystem, being freed.
+    pub const DOOMED_TREE: Self = Self(28);
+    /// First sector, 0: sectors that more than one pointer names.
+    pub const SHARED: Self = Self(29);
     /// Deadlist, number: some of its runs.
     pub const DEAD_RUNS: Self = Self(32);
 

@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 use zerocopy::little_endian::{U32, U64};
 
 use super::catalogue::DatasetId;
+use super::items::MAX_ITEM_BYTES;
 use super::key::{Key, Kind, StoredKey};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,11 @@ pub struct Patch<'a> {
 }
 
 impl<'a> Change<'a> {
+    /// A pointer is born in a commit, never in the log.
+    pub fn can_be_logged(&self) -> bool {
+        !matches!(self, Self::Put(key, _) if key.kind == Kind::RECORD)
+    }
+
     /// At least its encoded size.
     pub fn max_bytes(&self) -> usize {
         40 + match self {
@@ -67,8 +73,7 @@ impl<'a> Change<'a> {
         Ok(match tag {
             0 => {
                 let value = cursor.take_sized()?;
-                // A pointer is born in a commit, never in the log.
-                cursor.require(key.kind != Kind::RECORD && value.len() <= MAX_RECORD_BYTES / 2)?;
+                cursor.require(key.kind != Kind::RECORD && value.len() <= MAX_ITEM_BYTES)?;
                 Self::Put(key, value.to_vec())
             }
             1 => Self::Delete(key),

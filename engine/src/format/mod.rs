@@ -4,9 +4,11 @@
 //! proportion to their input.
 
 pub mod catalogue;
+pub mod dataset;
 pub mod inode;
 pub mod items;
 pub mod key;
 pub mod log;
 pub mod node;
+pub mod stream;
 mod time;

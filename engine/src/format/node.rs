@@ -171,6 +171,30 @@ impl Tally {
     }
 }
 
+impl Tally {
+    fn combine(self, other: Self, each: fn(u64, u64) -> u64) -> Self {
+        Self {
+            count: each(self.count, other.count),
+            plain_bytes: each(self.plain_bytes, other.plain_bytes),
+            allocated_bytes: each(self.allocated_bytes, other.allocated_bytes),
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), Self::plus)
+    }
+}
+
 impl TreeRoot {
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.push(self.height);

@@ -5,8 +5,7 @@ use cenote_pool::Error as PoolError;
 
 use super::Filesystem;
 use super::inodes::Items;
-use crate::damage::first_link;
-use crate::dataset::{Attempt, Stop, Transaction};
+use crate::dataset::{Attempt, Stop, Transaction, first_link};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::items::{Entry, Target, encode_link, is_valid_name};

@@ -115,7 +115,12 @@ impl Filesystem {
             Allocate::Zeros { keep_size } => (Some(offset..end), keep_size),
             Allocate::Space { keep_size } => {
                 let missing = len.saturating_sub(self.measure(id, &(offset..end))?.1);
-                self.shared.with_room(|| self.shared.require_room(missing, Claim::Ordinary))?;
+                self.shared.with_room(|| {
+                    let allowance = self.dataset.allowance.load();
+                    self.shared.require_quota(&allowance, missing, Claim::Ordinary)?;
+                    self.shared
+                        .require_room(missing.saturating_add(allowance.held_back), Claim::Ordinary)
+                })?;
                 (None, keep_size)
             }
         };

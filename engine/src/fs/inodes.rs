@@ -6,7 +6,7 @@ use crate::dataset::{Attempt, Found, Transaction, View};
 use crate::env::Limits;
 use crate::error::Error;
 use crate::format::inode::Inode;
-use crate::format::items::{decode_pairs, encode_pairs};
+use crate::format::items::{MAX_ITEM_BYTES, decode_pairs, encode_pairs};
 use crate::format::key::{Key, Kind};
 use crate::reserve::Claim;
 use crate::types::{Attributes, FileKind, NewFile, ObjectId, Timestamp};
@@ -137,6 +137,10 @@ impl Transaction<'_, '_> {
         }
         let others = old.into_iter().filter(|pair| pair.0 != name);
         let list = encode_pairs(others.chain(value.map(|value| (name, value))));
+        // Only names chosen to collide get here, and a received dataset's sender knows its seed.
+        if list.len() > MAX_ITEM_BYTES {
+            return Err(Error::AttributeTooLarge.into());
+        }
         if list.is_empty() { self.delete(key) } else { self.put(key, list) }?;
         Ok(existed)
     }

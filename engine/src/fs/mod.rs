@@ -64,8 +64,9 @@ impl Filesystem {
 
     /// `used_bytes` and `files` are as of the last commit.
     pub fn usage(&self) -> SpaceUsage {
-        let available_bytes = self.shared.available_bytes();
+        let in_pool = self.shared.available_bytes();
         let catalogue = self.shared.catalogue.read();
+        let available_bytes = catalogue.usage().room(self.dataset.id).available_bytes(in_pool);
         let contents = &catalogue.record(self.dataset.id).contents;
         SpaceUsage {
             used_bytes: contents.referenced_bytes(),

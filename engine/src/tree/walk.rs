@@ -29,12 +29,23 @@ impl Walk {
 
     /// Returns the key to go on from, if it stopped early.
     pub fn run<S: NodeSource<Error = Error>>(
-        mut self,
+        self,
         source: &S,
         root: &TreeRoot,
         visit: &mut dyn FnMut(Visit<'_>),
     ) -> Option<Key> {
-        self.subtree(source, &Place::top(root)?, visit)
+        self.run_leaving(source, root, visit, &mut |_| {})
+    }
+
+    /// Also tells `leave` of each node that the rest of the walk will not need.
+    pub fn run_leaving<S: NodeSource<Error = Error>>(
+        mut self,
+        source: &S,
+        root: &TreeRoot,
+        visit: &mut dyn FnMut(Visit<'_>),
+        leave: &mut dyn FnMut(&Pointer),
+    ) -> Option<Key> {
+        self.subtree(source, &Place::top(root)?, visit, leave)
     }
 
     fn subtree<S: NodeSource<Error = Error>>(
@@ -42,6 +53,7 @@ impl Walk {
         source: &S,
         place: &Place,
         visit: &mut dyn FnMut(Visit<'_>),
+        leave: &mut dyn FnMut(&Pointer),
     ) -> Option<Key> {
         if place.pointer.birth <= self.after {
             return None;
@@ -50,6 +62,20 @@ impl Walk {
         } else if place.keys.start >= self.from {
             visit(Visit::Node(&place.pointer, place.keys.clone()));
         }
+        let rest = self.below(source, place, visit, leave);
+        if rest.is_none() {
+            leave(&place.pointer);
+        }
+        rest
+    }
+
+    fn below<S: NodeSource<Error = Error>>(
+        &mut self,
+        source: &S,
+        place: &Place,
+        visit: &mut dyn FnMut(Visit<'_>),
+        leave: &mut dyn FnMut(&Pointer),
+    ) -> Option<Key> {
         let Ok(node) = place.load(source) else {
             visit(Visit::Unreadable(place.keys.clone()));
             return None;
@@ -62,7 +88,7 @@ impl Walk {
         }
         (node.child_index(self.from)..node.count()).find_map(|index| {
             match place.child(&node, index) {
-                Ok(child) => self.subtree(source, &child, visit),
+                Ok(child) => self.subtree(source, &child, visit, leave),
                 Err(_) => {
                     visit(Visit::Unreadable(node.key(index)..place.keys.end));
                     None

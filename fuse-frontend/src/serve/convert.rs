@@ -47,7 +47,8 @@ pub fn errno(error: Error) -> Errno {
     match error {
         Error::Pool(PoolError::NoSpace) => Errno::ENOSPC,
         Error::Pool(PoolError::ReadOnly) | Error::ReadOnly => Errno::EROFS,
-        Error::Pool(_) => Errno::EIO,
+        Error::QuotaExceeded => Errno::EDQUOT,
+        Error::Pool(_) | Error::BadStream(_) => Errno::EIO,
         Error::NotFound | Error::NoDataset | Error::NoParent => Errno::ENOENT,
         Error::Exists | Error::DatasetExists => Errno::EEXIST,
         Error::NotDirectory => Errno::ENOTDIR,
@@ -61,7 +62,11 @@ pub fn errno(error: Error) -> Errno {
         Error::NoAttribute => Errno::ENODATA,
         Error::AttributeTooLarge => Errno::E2BIG,
         Error::Unsupported => Errno::EOPNOTSUPP,
-        Error::Busy => Errno::EBUSY,
+        Error::Busy
+        | Error::HasClones(_)
+        | Error::HasLater(_)
+        | Error::Held(_)
+        | Error::Incomplete => Errno::EBUSY,
     }
 }
 

@@ -17,6 +17,7 @@ const FLAG_SUBTREE_HASH: u8 = 1;
 pub enum Codec {
     Plain = 0,
     Lz4 = 1,
+    Zstd = 2,
 }
 
 /// Which value of BLAKE3's tree a record's hash is.
@@ -139,6 +140,7 @@ impl Pointer {
         let codec = match header.codec {
             0 if stored == plain => Codec::Plain,
             1 if stored < plain => Codec::Lz4,
+            2 if stored < plain => Codec::Zstd,
             _ => return Err(cursor.malformed()),
         };
         let hash_form = match header.flags {

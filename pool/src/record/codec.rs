@@ -1,11 +1,11 @@
 //! Turns plain bytes into stored sectors with their sums and hash, and back.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use blake3::hazmat::HasherExt;
 use smallvec::SmallVec;
 
+use super::compress::{Compression, expand};
 use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::format::pointer::{Codec, HashForm, MAX_RECORD_BYTES, Pointer};
@@ -21,29 +21,22 @@ pub(super) fn sums_match(sectors: &[u8], sums: &[u32]) -> bool {
     sectors.chunks(SECTOR_BYTES).zip(sums).all(|(sector, &sum)| sector_sum(sector) == sum)
 }
 
-fn hash(plain: &[u8], form: HashForm) -> [u8; 32] {
-    match form {
-        HashForm::Whole => blake3::hash(plain).into(),
-        HashForm::Subtree(offset) => {
-            blake3::Hasher::new().set_input_offset(offset).update(plain).finalize_non_root()
+impl HashForm {
+    pub fn hash(self, plain: &[u8]) -> [u8; 32] {
+        match self {
+            Self::Whole => blake3::hash(plain).into(),
+            Self::Subtree(offset) => {
+                blake3::Hasher::new().set_input_offset(offset).update(plain).finalize_non_root()
+            }
         }
     }
 }
 
-/// The compressed form, if it saves a sector and an eighth. Less would not repay losing the
-/// ability to read one sector of the record.
-fn compress(plain: &Buffer) -> Option<Buffer> {
-    thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-    let sectors = plain.padded().len() / SECTOR_BYTES;
-    if sectors == 1 {
-        return None;
+impl Pointer {
+    /// Whether `plain` is this record's content, by its hash.
+    pub fn matches(&self, plain: &[u8]) -> bool {
+        self.hash_form.hash(plain) == self.hash
     }
-    SCRATCH.with_borrow_mut(|scratch| {
-        scratch.resize(scratch.len().max(lz4_flex::block::get_maximum_output_size(plain.len())), 0);
-        let len = lz4_flex::block::compress_into(plain, scratch).ok()?;
-        let worthwhile = len.div_ceil(SECTOR_BYTES) <= sectors - sectors.div_ceil(8);
-        worthwhile.then(|| Buffer::copy_of(&scratch[..len]))
-    })
 }
 
 /// A record ready to be written.
@@ -54,13 +47,13 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// Uses `codec` only if that pays.
-    pub fn new(plain: Arc<Buffer>, codec: Codec, hash_form: HashForm) -> Self {
+    /// Compresses only if that pays.
+    pub fn new(plain: Arc<Buffer>, compression: Compression, hash_form: HashForm) -> Self {
         assert!((1..=MAX_RECORD_BYTES).contains(&plain.len()) && hash_form.allows(plain.len()));
-        let (hash, plain_bytes) = (hash(&plain, hash_form), plain.len() as u32);
-        let compressed = if codec == Codec::Lz4 { compress(&plain) } else { None };
+        let (hash, plain_bytes) = (hash_form.hash(&plain), plain.len() as u32);
+        let compressed = compression.apply(&plain);
         let (codec, stored) =
-            compressed.map_or((Codec::Plain, plain), |small| (codec, small.into()));
+            compressed.map_or((Codec::Plain, plain), |(codec, small)| (codec, small.into()));
         let pointer = Pointer {
             birth: Txg(0),
             codec,
@@ -78,15 +71,8 @@ impl Encoded {
 /// Turns a record's stored sectors into its content, verified by its hash.
 pub(super) fn decode(pointer: &Pointer, mut stored: Buffer) -> Result<Buffer> {
     stored.resize(pointer.stored_bytes as usize);
-    let plain = match pointer.codec {
-        Codec::Plain => stored,
-        Codec::Lz4 => {
-            let mut plain = Buffer::zeroed(pointer.plain_bytes as usize);
-            lz4_flex::block::decompress_into(&stored, &mut plain).map_err(|_| Error::Damaged)?;
-            plain
-        }
-    };
-    if hash(&plain, pointer.hash_form) == pointer.hash { Ok(plain) } else { Err(Error::Damaged) }
+    let plain = expand(pointer.codec, stored, pointer.plain_bytes as usize);
+    plain.filter(|plain| pointer.matches(plain)).ok_or(Error::Damaged)
 }
 
 #[cfg(test)]
@@ -96,17 +82,29 @@ mod tests {
     use super::*;
 
     fn encode(plain: &[u8], form: HashForm) -> Encoded {
-        Encoded::new(Buffer::copy_of(plain).into(), Codec::Lz4, form)
+        Encoded::new(Buffer::copy_of(plain).into(), Compression::Lz4, form)
     }
 
     #[test]
     fn text_shrinks_noise_does_not_and_both_come_back() {
         let mut noise = vec![0; 50_000];
         fastrand::Rng::with_seed(3).fill(&mut noise);
-        for (plain, codec) in [(b"cenote ".repeat(9000), Codec::Lz4), (noise, Codec::Plain)] {
-            let Encoded { stored, pointer } = encode(&plain, HashForm::Whole);
+        let text = b"cenote ".repeat(9000);
+        // Only an entropy coder finds anything to save in this.
+        let digits: Vec<_> = noise.iter().map(|byte| b'0' + byte % 64).collect();
+        for (plain, compression, codec) in [
+            (&text, Compression::Off, Codec::Plain),
+            (&text, Compression::Lz4, Codec::Lz4),
+            (&text, Compression::Zstd(-5), Codec::Zstd),
+            (&digits, Compression::Lz4, Codec::Plain),
+            (&digits, Compression::Zstd(19), Codec::Zstd),
+            (&noise, Compression::Lz4, Codec::Plain),
+            (&noise, Compression::Zstd(3), Codec::Plain),
+        ] {
+            let Encoded { stored, pointer } =
+                Encoded::new(Buffer::copy_of(plain).into(), compression, HashForm::Whole);
             assert_eq!(pointer.codec, codec);
-            assert_eq!(*decode(&pointer, (*stored).clone()).unwrap(), *plain);
+            assert_eq!(*decode(&pointer, (*stored).clone()).unwrap(), **plain);
             let mut rotten = (*stored).clone();
             rotten[3] ^= 1;
             assert_eq!(decode(&pointer, rotten).err(), Some(Error::Damaged));

@@ -1,6 +1,7 @@
 //! Records: byte strings that are compressed, summed, packed into rows, read back and repaired.
 
 mod codec;
+mod compress;
 mod read;
 mod row;
 mod rows;
@@ -8,6 +9,7 @@ mod verify;
 mod write;
 
 pub use codec::Encoded;
+pub use compress::Compression;
 pub use read::Fetch;
 pub(crate) use read::{read_ranges, read_whole};
 pub use verify::Suspects;

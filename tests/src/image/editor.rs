@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use cenote_engine::format::catalogue::{DatasetId, DatasetRecord, EngineRoot};
+use cenote_engine::format::catalogue::{DatasetId, EngineRoot};
+use cenote_engine::format::dataset::DatasetRecord;
 use cenote_engine::format::key::{Key, Kind};
 use cenote_engine::format::node::{Node, TreeRoot};
 use cenote_pool::format::space;

@@ -1,7 +1,8 @@
 //! Edits in terms of items. Each method does nothing unless the part on offer is its own.
 
 use cenote_engine::ObjectId;
-use cenote_engine::format::catalogue::{DatasetId, DatasetRecord, Deadlist};
+use cenote_engine::format::catalogue::{DatasetId, Deadlist};
+use cenote_engine::format::dataset::DatasetRecord;
 use cenote_engine::format::inode::Inode;
 use cenote_engine::format::items::Record;
 use cenote_engine::format::key::{Key, Kind};

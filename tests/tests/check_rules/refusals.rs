@@ -1,6 +1,7 @@
 //! Defects that keep a pool from being opened at all, by `check` or by an import.
 
-use cenote_engine::format::catalogue::{DatasetId, DatasetKind};
+use cenote_engine::format::catalogue::DatasetId;
+use cenote_engine::format::dataset::DatasetKind;
 use cenote_engine::format::key::Kind;
 use cenote_engine::{Engine, check};
 use cenote_pool::ImportOptions;
@@ -15,7 +16,7 @@ const REFUSED: &[Defect] = &[
     }),
     ("two snapshots of one name", |at| at.dataset("old", |old| old.name = "new".into())),
     ("a name that cannot be typed", |at| at.dataset("plain", |plain| plain.name = "a/b".into())),
-    ("no root dataset", |at| at.dataset("", |root| root.kind = DatasetKind::Doomed)),
+    ("no root dataset", |at| at.dataset("", |root| root.kind = DatasetKind::Receiving)),
     ("a dataset where no commit would replace it", |at| {
         at.rekey(Kind::DATASET.key(2, 0), Kind::DATASET.key(2, 1))
     }),

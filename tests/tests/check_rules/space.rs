@@ -43,7 +43,9 @@ const CATALOGUE: &[Defect] = &[
     ("plain: its property \"recordsize\" is invalid", |at| {
         at.dataset("plain", |plain| _ = plain.properties.insert("recordsize".into(), "5".into()))
     }),
-    ("misstates its size", |at| at.deadlists(|list| list.bytes += SECTOR_BYTES as u64)),
+    ("misstates its size", |at| {
+        at.deadlists(|list| list.tally.allocated_bytes += SECTOR_BYTES as u64)
+    }),
     ("misstates its size", |at| at.deadlists(|list| list.next_item -= 1)),
     ("is held by no snapshot", |at| at.deadlists(|list| list.filesystem = DatasetId(2))),
     ("names commits that cannot be", |at| at.deadlists(|list| list.last = Txg(1000))),

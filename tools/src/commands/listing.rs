@@ -146,7 +146,7 @@ pub fn get(
         let source = match cell.source {
             None => SourceKind::None,
             Some(PropertySource::Default) => SourceKind::Default,
-            Some(PropertySource::Local) => SourceKind::Local,
+            Some(PropertySource::Local | PropertySource::Received) => SourceKind::Local,
             Some(PropertySource::Inherited { .. }) => SourceKind::Inherited,
         };
         sources.is_empty() || sources.contains(&source)

@@ -60,6 +60,7 @@ impl Cell {
         match &self.source {
             None => "-".to_owned(),
             Some(PropertySource::Default) => "default".to_owned(),
+            Some(PropertySource::Received) => "received".to_owned(),
             Some(PropertySource::Local) => "local".to_owned(),
             Some(PropertySource::Inherited { from }) => format!("inherited from {from}"),
         }
@@ -69,6 +70,7 @@ impl Cell {
         let (kind, data) = match &self.source {
             None => ("NONE", "-"),
             Some(PropertySource::Default) => ("DEFAULT", "-"),
+            Some(PropertySource::Received) => ("RECEIVED", "-"),
             Some(PropertySource::Local) => ("LOCAL", "-"),
             Some(PropertySource::Inherited { from }) => ("INHERITED", from.as_str()),
         };

@@ -138,7 +138,7 @@ fn affected(
     let mut followers = list(engine, name, usize::MAX, false)?;
     followers.retain(|follower| match &follower.properties[property].source {
         PropertySource::Default => true,
-        PropertySource::Local => follower.name == name,
+        PropertySource::Local | PropertySource::Received => follower.name == name,
         PropertySource::Inherited { from } => names::depth_below(from, name).is_some(),
     });
     Ok(followers)
