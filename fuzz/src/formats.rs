@@ -3,7 +3,7 @@
 //! What a decoder accepts must encode to bytes that decode to the same value.
 
 use cenote_engine::ObjectId;
-use cenote_engine::format::catalogue::{self, Deadlist, EngineRoot};
+use cenote_engine::format::catalogue::{self, Deadlist, DoomedTree, EngineRoot};
 use cenote_engine::format::dataset::DatasetRecord;
 use cenote_engine::format::inode::Inode;
 use cenote_engine::format::items::{self, Entry, Record, Target};
@@ -33,7 +33,7 @@ macro_rules! round_trip {
     };
 }
 
-pub const DECODERS: [(&str, RoundTrip); 22] = [
+pub const DECODERS: &[(&str, RoundTrip)] = &[
     ("frame", framed),
     ("label", label),
     ("seal", |bytes| Some(Seal::decode(bytes).ok()?.as_bytes().to_vec())),
@@ -50,6 +50,7 @@ pub const DECODERS: [(&str, RoundTrip); 22] = [
         round_trip!(catalogue::decode_properties, |all| catalogue::encode_properties(&all)),
     ),
     ("deadlist", round_trip!(Deadlist::decode, |list| list.encode())),
+    ("destroyed tree", round_trip!(DoomedTree::decode, |doomed| doomed.encode())),
     ("dead runs", round_trip!(catalogue::decode_runs, |runs| catalogue::encode_runs(&runs))),
     ("scrub", |bytes| Some(catalogue::encode_scrub(&catalogue::decode_scrub(bytes).ok()?))),
     ("inode", round_trip!(|bytes| Inode::decode(ObjectId::ROOT, bytes), |inode| inode.encode())),
@@ -180,6 +181,7 @@ fn sample_item(kind: Kind, value: &[u8], add: &mut impl FnMut(&str, &[u8])) {
         Kind::RECORD => add("record", value),
         Kind::DATASET => add("dataset", value),
         Kind::DEADLIST => add("deadlist", value),
+        Kind::DOOMED_TREE => add("destroyed tree", value),
         Kind::DEAD_RUNS => add("dead runs", value),
         Kind::POOL_PROPERTIES => add("properties", value),
         Kind::SCRUB => add("scrub", value),

@@ -16,7 +16,6 @@ fn run(start: u64, sectors: u64) -> Run {
 
 impl Catalogue {
     /// Each with the number of pointers to it besides the first.
-    #[allow(dead_code)]
     pub fn shared_runs(&self) -> impl Iterator<Item = (Run, u64)> {
         self.shared.iter().map(|(&start, shared)| (run(start, shared.sectors), shared.extra))
     }

@@ -14,5 +14,5 @@ mod walk;
 pub use build::{Edit, NodeSink};
 pub use merge::{Dropped, Edits, merge};
 pub use search::{first_in, leaf_for, scan};
-pub use source::{Cached, NodeSource, Uncached};
+pub use source::{Cached, NodeSource, Place, Uncached};
 pub use walk::{Visit, Walk};

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use cenote_engine::{
     Allocate, Engine, Env, FileKind, Filesystem, Limits, NewFile, ObjectId, Owner, Result,
-    WriteOptions, XattrMode,
+    SetAttributes, WriteOptions, XattrMode,
 };
 use cenote_pool::PoolLimits;
 use cenote_pool::format::label::End;
@@ -23,8 +23,9 @@ const RECORD_BYTES: usize = 8192;
 
 /// A pool left as by a crash: with entries in its log, and a destroy half done.
 ///
-/// `tank` has the snapshots `old` and `new`, and `tank/plain` has none. Each holds the files that
-/// [`populate`] makes.
+/// `tank` has the snapshots `old` and `new` and the bookmark `mark`, and `tank/plain` has none.
+/// `tank/clone` is a clone of `old` with inodes of its own. Each holds the files that [`populate`]
+/// makes.
 pub struct Specimen {
     disks: Arc<Disks>,
     root: Root,
@@ -95,10 +96,17 @@ fn live(engine: &Engine) -> Result<()> {
     }
     let files = engine.open("tank")?;
     let large = populate(&files)?;
-    for (name, offset) in [("tank@old", 1), ("tank@lost", 9000), ("tank@new", 2)] {
-        engine.snapshot(&[name.to_owned()])?;
+    engine.snapshot(&["tank@old".to_owned()])?;
+    let reserved = [("refreservation".to_owned(), "100000".to_owned())];
+    engine.clone_snapshot("tank@old", "tank/clone", &reserved)?;
+    touch_all(&engine.open("tank/clone")?, ObjectId::ROOT)?;
+    for (name, offset) in [("tank@lost", 1), ("tank@new", 9000)] {
         write(&files, large, offset, name.as_bytes())?;
+        engine.snapshot(&[name.to_owned()])?;
     }
+    write(&files, large, 2, b"present")?;
+    engine.bookmark("tank@lost", "tank#mark")?;
+    engine.hold("keep", &["tank@new".to_owned()])?;
     engine.destroy_datasets(&["tank/gone".to_owned(), "tank@lost".to_owned()])?;
 
     let logged = create(&files, ObjectId::ROOT, Some("logged"), FileKind::File)?;
@@ -121,6 +129,15 @@ fn create(
     let file =
         NewFile { kind, permissions: 0o755, umask: 0, owner: Owner::default(), device: 0, target };
     Ok(files.create(directory, name.map(str::as_bytes), &file)?.id)
+}
+
+fn touch_all(files: &Filesystem, id: ObjectId) -> Result<()> {
+    let touched =
+        files.set_attributes(id, &SetAttributes { uid: Some(1), ..Default::default() })?;
+    if touched.kind == FileKind::Directory {
+        files.list(id, 0, usize::MAX)?.iter().try_for_each(|entry| touch_all(files, entry.id))?;
+    }
+    Ok(())
 }
 
 fn write(files: &Filesystem, id: ObjectId, offset: usize, data: &[u8]) -> Result<()> {

@@ -4,20 +4,20 @@ use cenote_engine::format::items::{
     Entry, Record, Target, decode_pairs, encode_link, encode_pairs,
 };
 use cenote_engine::format::key::Kind;
-use cenote_engine::{FileKind, ObjectId};
+use cenote_engine::{FileKind, ObjectId, VolumeShape};
 use cenote_pool::{HashForm, Txg};
 
 use crate::planter::Planter;
 use crate::{Defect, assert_each_is_reported};
 
 // The ids of a specimen's files. The cookie of a file's first name is its id.
-const TOP: u64 = 1;
-const OUTER: u64 = 16;
+pub const TOP: u64 = 1;
+pub const OUTER: u64 = 16;
 const TWIN_COOKIE: u64 = 17;
 pub const MEDIUM: u64 = 18;
 pub const LARGE: u64 = 19;
 const LINK: u64 = 20;
-const PIPE: u64 = 21;
+pub const PIPE: u64 = 21;
 const ORPHAN: u64 = 22;
 const INNER: u64 = 32;
 pub const SMALL: u64 = 33;
@@ -84,6 +84,13 @@ const INODES: &[Defect] = &[
     ("file 22 has an item in the wrong place", |at| {
         at.rekey(Kind::ORPHAN.key(ORPHAN, 0), Kind::ORPHAN.key(ORPHAN, 1))
     }),
+    ("file 16 is a removed directory with entries", |at| {
+        at.inode(OUTER, |inode| inode.attributes.links = 0)
+    }),
+    ("file 1 is not the one file of a volume", |at| {
+        let shape = VolumeShape { size_bytes: 1 << 20, block_bytes: 8192 };
+        at.dataset("plain", |plain| plain.contents.volume = Some(shape))
+    }),
     ("it has 9 files, but claims 10", |at| at.dataset("plain", |plain| plain.contents.files += 1)),
 ];
 
@@ -95,7 +102,7 @@ const NAMES: &[Defect] = &[
     ("file 32 is a directory with two names", |at| {
         at.insert(Kind::LINK.key(INNER, INNER), Kind::LINK.key(INNER, 40), link(TOP))
     }),
-    ("file 21 shares its cookie with another", |at| {
+    ("file 1 has a name or link with no entry", |at| {
         at.rekey(Kind::LINK.key(PIPE, PIPE), Kind::LINK.key(PIPE, LINK))
     }),
     ("file 1 keeps a name under the wrong hash", |at| {
@@ -105,7 +112,7 @@ const NAMES: &[Defect] = &[
         at.items(Kind::XATTR, |key, _| key.offset += 1)
     }),
     ("file 1 has a name twice", |at| names(at, "pipe", |pairs| pairs.extend_from_within(..))),
-    ("file 1 has two names with one cookie", |at| {
+    ("file 1 has an entry that cannot be looked up", |at| {
         names(at, "pipe", |pairs| pairs[0].1 = target(PIPE, LINK))
     }),
     ("file 1 has an entry of the wrong type", |at| {
@@ -148,7 +155,7 @@ const RECORDS: &[Defect] = &[
         at.inode(LARGE, |inode| inode.attributes.record_bytes = 4096)
     }),
     ("file 18 has a record past its end", |at| at.inode(MEDIUM, |file| file.attributes.size -= 1)),
-    ("file 19 has a record hashed for another place", |at| {
+    ("file 19 is damaged at 0", |at| {
         at.pointer(LARGE, |pointer| pointer.hash_form = HashForm::Subtree(8192))
     }),
     ("file 33 has a lost record", |at| {

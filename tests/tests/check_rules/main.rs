@@ -1,6 +1,7 @@
 //! Each rule of `pool check`, shown to fire by planting its defect in a sound pool.
 
 mod files;
+mod histories;
 mod planter;
 mod refusals;
 mod space;
@@ -18,7 +19,7 @@ fn assert_each_is_reported(defects: &[Defect]) {
     let mut missed = Vec::new();
     for (pool, specimen) in Specimen::all().iter().enumerate() {
         for (expected, plant) in defects {
-            let disks = specimen.edited(|part| plant(&mut Planter(part)));
+            let disks = specimen.edited(|part| plant(&mut Planter::new(part)));
             let found = check(disks, Specimen::env(), &mut |_, _| {}).map(|report| report.problems);
             if !found.iter().flatten().any(|problem| problem.contains(expected)) {
                 missed.push(format!("pool {pool}: expected {expected:?}, found {found:?}"));
@@ -32,7 +33,7 @@ fn assert_each_is_reported(defects: &[Defect]) {
 fn pools_with_nothing_planted_are_clean() {
     for specimen in Specimen::all() {
         let report = assert_sound(&specimen.edited(|_| {}), &Specimen::env());
-        assert_eq!((report.datasets, report.repairable_sectors), (4, 0));
+        assert_eq!((report.datasets, report.repairable_sectors), (5, 0));
     }
 }
 
@@ -42,7 +43,7 @@ fn harmless_edits_leave_pools_clean() {
     for specimen in Specimen::all() {
         let mut edited = 0;
         let disks = specimen.edited(|part| {
-            let mut planter = Planter(part);
+            let mut planter = Planter::new(part);
             planter.inode(files::SMALL, |inode| {
                 inode.attributes.owner.uid = 7;
                 edited += 1;

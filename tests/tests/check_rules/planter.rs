@@ -1,7 +1,7 @@
 //! Edits in terms of items. Each method does nothing unless the part on offer is its own.
 
 use cenote_engine::ObjectId;
-use cenote_engine::format::catalogue::{DatasetId, Deadlist};
+use cenote_engine::format::catalogue::{DatasetId, Deadlist, DoomedTree};
 use cenote_engine::format::dataset::DatasetRecord;
 use cenote_engine::format::inode::Inode;
 use cenote_engine::format::items::Record;
@@ -13,15 +13,29 @@ use cenote_pool::format::table::Table;
 use cenote_tests::image::{Items, Part, Structure};
 
 /// `tank/plain`. It has no snapshots, so a defect in it is in no other dataset.
-const PLAIN: DatasetId = DatasetId(2);
+pub const PLAIN: DatasetId = DatasetId(2);
+/// `tank/clone`. Only its inodes differ from its origin's.
+pub const CLONE: DatasetId = DatasetId(5);
 
-pub struct Planter<'a>(pub Part<'a>);
+pub struct Planter<'a>(Part<'a>, DatasetId);
 
-impl Planter<'_> {
-    /// A leaf of `tank/plain` or of the catalogue; no kind of key is in both.
+impl<'a> Planter<'a> {
+    pub fn new(part: Part<'a>) -> Self {
+        Self(part, PLAIN)
+    }
+
+    /// Turns from `tank/plain` to `tank/clone`.
+    pub fn clone_only(&mut self) -> &mut Self {
+        self.1 = CLONE;
+        self
+    }
+
+    /// A leaf of the chosen filesystem or of the catalogue; no kind of key is in both.
     fn leaf(&mut self) -> Option<&mut Items> {
         match &mut self.0 {
-            Part::Node { tree: PLAIN | DatasetId::POOL, level: 0, items } => Some(items),
+            Part::Node { tree, level: 0, items } if [self.1, DatasetId::POOL].contains(tree) => {
+                Some(items)
+            }
             _ => None,
         }
     }
@@ -106,6 +120,14 @@ impl Planter<'_> {
             let mut list = Deadlist::decode(value).expect("a deadlist");
             change(&mut list);
             *value = list.encode();
+        });
+    }
+
+    pub fn doomed_trees(&mut self, change: impl Fn(&mut DoomedTree)) {
+        self.items(Kind::DOOMED_TREE, |_, value| {
+            let mut doomed = DoomedTree::decode(value).expect("a destroyed tree");
+            change(&mut doomed);
+            *value = doomed.encode();
         });
     }
 

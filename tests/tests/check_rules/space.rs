@@ -26,7 +26,7 @@ const TREES: &[Defect] = &[
     }),
     ("plain: a record claims an impossible birth", |at| at.leaf_pointer(|leaf| leaf.birth.0 += 1)),
     ("plain: its tree has", |at| at.dataset("plain", |plain| plain.contents.tree.nodes.count += 1)),
-    ("plain: some sectors are used twice", |at| {
+    ("1 sectors are used twice", |at| {
         at.pointer(LARGE, |pointer| {
             pointer.runs = [Run { sectors: 1, ..pointer.runs[0] }; 2].into()
         })
@@ -50,18 +50,18 @@ const CATALOGUE: &[Defect] = &[
     ("is held by no snapshot", |at| at.deadlists(|list| list.filesystem = DatasetId(2))),
     ("names commits that cannot be", |at| at.deadlists(|list| list.last = Txg(1000))),
     ("names commits that cannot be", |at| at.deadlists(|list| list.first = Txg(0))),
-    ("some sectors are used twice", |at| dead_runs(at, |runs| runs.push(runs[0]))),
+    ("tank: its deadlists are not what it left", |at| dead_runs(at, |runs| runs.push(runs[0]))),
+    ("tank: its deadlists are not what it left", |at| dead_runs(at, |runs| runs[0].start.0 += 1)),
     ("runs that belong to no deadlist", |at| at.items(Kind::DEAD_RUNS, |key, _| key.object += 100)),
     ("runs that belong to no deadlist", |at| at.items(Kind::DEAD_RUNS, |_, value| value.push(0))),
-    ("tank@old: its deadlists are not what it holds", |at| {
+    ("tank: its deadlists are not what it left to tank@old", |at| {
         at.deadlists(|list| list.filesystem = DatasetId::POOL)
     }),
 ];
 
 const POOL: &[Defect] = &[
-    ("some sectors have two owners", |at| {
-        // Longer runs reach into what lies next to them.
-        dead_runs(at, |runs| runs.iter_mut().for_each(|run| run.sectors += 16))
+    ("sectors are used twice", |at| {
+        at.deadlists(|list| (list.filesystem, list.frees) = (DatasetId::POOL, true))
     }),
     ("1 sectors are leaked", |at| {
         at.remove(Kind::RECORD.key(MEDIUM, 0));
