@@ -55,7 +55,13 @@ impl Engine {
         let pool = Pool::create(backend, &*env.entropy, &env.limits.pool, spec)?;
         let engine = Self { shared: Shared::new(pool, env, Catalogue::new(&spec.name)).into() };
         engine.edit(engine.shared.take_turn()?, |catalogue| {
-            engine.add_filesystem(catalogue, (DatasetId::POOL, ""), owner, properties)
+            engine.add_filesystem(
+                catalogue,
+                DatasetKind::Filesystem,
+                (DatasetId::POOL, ""),
+                owner,
+                properties,
+            )
         })?;
         // A session serves from its second commit on.
         engine.shared.commit(&mut engine.shared.take_turn()?)?;
@@ -93,6 +99,7 @@ impl Engine {
                 tracing::warn!(%error, dataset = id.0, "deleted files could not be freed yet");
             }
         }
+        self.discard_abandoned_receives()?;
         self.finish_deferred_destroys()?;
         if shared.pool.stale_since().is_some() {
             shared.start_scrub(true)?;

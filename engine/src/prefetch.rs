@@ -4,7 +4,7 @@
 //! Prefetched files leave the cache when they are served, since the kernel then holds them. While
 //! too many wait unread, no more are fetched.
 
-use cenote_pool::{Buffer, Class, Fetch, Pointer, SECTOR_BYTES};
+use cenote_pool::Class;
 use rustc_hash::FxHashMap;
 
 use crate::dataset::{Dataset, FileRecord};
@@ -97,22 +97,13 @@ impl Shared {
             FileRecord::OnDevices(pointer, _) => Some(pointer),
             _ => None,
         });
-        self.fetch_into_cache(&pointers.collect::<Vec<_>>());
-    }
-
-    fn fetch_into_cache(&self, pointers: &[&Pointer]) {
-        let padded =
-            |pointer: &Pointer| (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
-        let mut buffer = Buffer::zeroed(pointers.iter().map(|pointer| padded(pointer)).sum());
-        let mut rest = &mut buffer[..];
-        let fetches = pointers.iter().map_while(|pointer| {
-            Some(Fetch { pointer, offset: 0, into: rest.split_off_mut(..padded(pointer))? })
+        let pointers: Vec<_> = pointers.collect();
+        self.pool.read_many(&pointers, |contents| {
+            for (pointer, content) in pointers.iter().zip(contents) {
+                content
+                    .into_iter()
+                    .for_each(|content| cache.insert(Class::Prefetched, pointer, content.into()));
+            }
         });
-        let mut fetches: Vec<_> = fetches.collect();
-        let outcomes = self.pool.fetch(&mut fetches);
-        for (fetch, _) in fetches.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_ok()) {
-            let content = &fetch.into[..fetch.pointer.plain_bytes as usize];
-            self.pool.cache().insert(Class::Prefetched, fetch.pointer, content.into());
-        }
     }
 }

@@ -55,6 +55,10 @@ pub struct Shared {
     pub neighbourhoods: Mutex<Neighbourhoods>,
 }
 
+fn with_token(dataset: &Arc<Dataset>) -> (Arc<Dataset>, Arc<()>) {
+    (dataset.clone(), dataset.users.clone())
+}
+
 impl Shared {
     pub fn new(pool: Pool, env: Env, catalogue: Catalogue) -> Self {
         Self {
@@ -82,7 +86,6 @@ impl Shared {
 
     /// Opens a filesystem or snapshot, with a token that keeps it from being destroyed.
     pub fn open(&self, id: DatasetId) -> Result<(Arc<Dataset>, Arc<()>)> {
-        let with_token = |dataset: &Arc<Dataset>| (dataset.clone(), dataset.users.clone());
         if let Some(open) = self.datasets.lock().get(&id) {
             return Ok(with_token(open));
         }
@@ -91,8 +94,27 @@ impl Shared {
         if catalogue.get(id).ok_or(Error::NoDataset)?.kind == DatasetKind::Bookmark {
             return Err(Error::rejected("a bookmark has no contents"));
         }
-        let dataset = || Arc::new(self.new_dataset(&catalogue, id));
-        Ok(with_token(self.datasets.lock().entry(id).or_insert_with(dataset)))
+        Ok(self.open_in_turn(&catalogue, id))
+    }
+
+    /// For a caller that keeps commits out itself.
+    pub fn open_in_turn(&self, catalogue: &Catalogue, id: DatasetId) -> (Arc<Dataset>, Arc<()>) {
+        let dataset = || Arc::new(self.new_dataset(catalogue, id));
+        with_token(self.datasets.lock().entry(id).or_insert_with(dataset))
+    }
+
+    pub fn has_uncommitted_changes(&self, id: DatasetId) -> bool {
+        self.datasets.lock().get(&id).is_some_and(|dataset| dataset.has_uncommitted_changes())
+    }
+
+    /// Closes a dataset that nobody uses, if that loses nothing.
+    pub fn close_if_idle(&self, id: DatasetId) -> Result<()> {
+        let mut open = self.datasets.lock();
+        if open.get(&id).is_some_and(|at| at.is_in_use() || at.has_uncommitted_changes()) {
+            return Err(Error::Busy);
+        }
+        open.remove(&id);
+        Ok(())
     }
 
     /// The dataset as it was last committed.

@@ -16,6 +16,7 @@ mod meter;
 mod options;
 mod parity;
 mod pool;
+mod read_many;
 mod record;
 mod segments;
 mod space;

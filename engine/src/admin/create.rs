@@ -39,14 +39,15 @@ impl Engine {
     pub(crate) fn add_filesystem(
         &self,
         catalogue: &mut Catalogue,
+        kind: DatasetKind,
         place: (DatasetId, &str),
         owner: Owner,
         properties: Properties,
-    ) -> Result<()> {
+    ) -> Result<DatasetId> {
         let (shared, txg) = (&self.shared, self.shared.open_txg());
         let hash_seed = shared.env.entropy.next_u64();
         let contents = Contents { next_object: FIRST_ID, hash_seed, ..Contents::default() };
-        let record = self.new_record(DatasetKind::Filesystem, place, txg);
+        let record = self.new_record(kind, place, txg);
         let now = record.created;
         let id = self.add_head(catalogue, DatasetRecord { contents, properties, ..record })?;
         let top = NewFile {
@@ -64,7 +65,7 @@ impl Engine {
         // Nothing may be logged for it before the catalogue that names it is durable.
         state.backlog.unloggable = txg;
         shared.datasets.lock().insert(id, dataset.into());
-        Ok(())
+        Ok(id)
     }
 
     pub fn create_dataset(
@@ -76,7 +77,8 @@ impl Engine {
         let properties = initial_properties(properties)?;
         self.edit(self.turn_with_room(name, 1, Claim::Ordinary)?, |catalogue| {
             let place = catalogue.vacancy(name, DatasetKind::Filesystem)?;
-            self.add_filesystem(catalogue, place, owner, properties)
+            self.add_filesystem(catalogue, DatasetKind::Filesystem, place, owner, properties)
+                .map(drop)
         })
     }
 

@@ -114,7 +114,6 @@ impl Catalogue {
 
     /// Makes a received filesystem's snapshots and contents those of `target`, whose history must
     /// end with the received one's origin, unless there is none. Nothing may have either open.
-    #[allow(dead_code)]
     pub fn graft(&mut self, received: DatasetId, target: DatasetId) {
         self.replace_contents(target, self.record(received).contents.clone());
         for (_, id) in self.snapshots(received, Txg(0)).collect::<Vec<_>>() {

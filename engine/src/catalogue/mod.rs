@@ -18,8 +18,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use cenote_pool::Txg;
 
 pub use doom::Doom;
-pub use names::validate_pool_name;
-pub use properties::{change_properties, normalize_property};
+pub use names::{Name, RECEIVING_NAME, validate_pool_name};
+pub use properties::{change_properties, normalize_property, without_limits};
 pub use usage::Usage;
 
 use crate::format::catalogue::{

@@ -51,7 +51,7 @@ impl<'a> Name<'a> {
         Ok(Self { path, mark })
     }
 
-    fn parse_as(name: &'a str, wanted: DatasetKind) -> Result<Self> {
+    pub fn parse_as(name: &'a str, wanted: DatasetKind) -> Result<Self> {
         let parsed = Self::parse(name)?;
         let kind = parsed.mark.map_or(DatasetKind::Filesystem, |mark| mark.0);
         Err(Error::rejected(match (wanted, kind) {

@@ -48,6 +48,18 @@ pub(super) fn has_limits(record: &DatasetRecord) -> bool {
     record.kind.is_head() && LIMITS.into_iter().any(is_set)
 }
 
+/// `record`, but with the quotas and reservations of `old`.
+pub fn without_limits(mut record: DatasetRecord, old: &DatasetRecord) -> DatasetRecord {
+    let is_limit = |name: &String| LIMITS.contains(&name.as_str());
+    for (new, old) in
+        [(&mut record.properties, &old.properties), (&mut record.received, &old.received)]
+    {
+        new.retain(|name, _| !is_limit(name));
+        new.extend(old.clone().into_iter().filter(|(name, _)| is_limit(name)));
+    }
+    record
+}
+
 fn parse_compression(value: &str) -> Option<Compression> {
     let level = |prefix, most| {
         let digits: &str = value.strip_prefix(prefix)?;

@@ -24,7 +24,7 @@ pub use backlog::Backlog;
 pub use dirty::{Content, DirtyRecord};
 pub use ids::{FIRST_ID, IdAllocator};
 pub use overlay::{Overlay, Staged};
-pub use paths::{first_link, path_of};
+pub use paths::{MAX_PATH_DEPTH, first_link, first_name, path_of};
 pub use transaction::{Prepared, Transaction};
 pub use view::{Attempt, FileRecord, Found, Loaded, Stop, View};
 
@@ -114,6 +114,11 @@ impl Dataset {
             deferred_orphans: Mutex::default(),
             users: Arc::default(),
         }
+    }
+
+    pub fn has_uncommitted_changes(&self) -> bool {
+        let state = self.state.read();
+        !state.open.is_empty() || state.frozen.is_some()
     }
 
     pub fn is_in_use(&self) -> bool {

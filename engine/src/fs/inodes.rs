@@ -77,6 +77,11 @@ impl Inode {
         }
     }
 
+    /// A file, or a symlink, whose target is its content.
+    pub(super) fn require_content(self) -> Attempt<Self> {
+        if self.attributes.kind == FileKind::Symlink { Ok(self) } else { self.require_file() }
+    }
+
     /// Removing what a snapshot keeps frees nothing, so it must not drain the reserve.
     pub(super) fn removal_claim(&self, view: &View<'_>) -> Claim {
         if self.birth > view.state.last_snapshot { Claim::Freeing } else { Claim::Housekeeping }

@@ -5,7 +5,9 @@
 
 mod acl;
 mod attributes;
+mod copy;
 mod create;
+mod digest;
 mod directory;
 mod holes;
 mod inodes;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 
 use cenote_pool::{Error as PoolError, Pin};
 
+pub use digest::{Digest, fingerprint_of};
 pub(crate) use inodes::{name_hash, new_inode};
 pub use read::FileData;
 

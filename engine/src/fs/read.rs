@@ -12,7 +12,7 @@ use crate::dataset::FileRecord;
 use crate::error::Result;
 use crate::format::key::Kind;
 use crate::prefetch;
-use crate::types::{Attributes, FileKind, ObjectId};
+use crate::types::{Attributes, ObjectId};
 
 /// The bytes that a read returned.
 #[derive(Default)]
@@ -54,13 +54,7 @@ impl Filesystem {
     /// Short only at the end of the file. Also reads a symlink's target.
     pub fn read(&self, id: ObjectId, offset: u64, len: usize) -> Result<FileData> {
         let ((file, records), _pin) = self.inspect_pinned(id, |view| {
-            let inode = view.inode(id)?;
-            let file = if inode.attributes.kind == FileKind::Symlink {
-                inode
-            } else {
-                inode.require_file()?
-            };
-            let file = file.attributes;
+            let file = view.inode(id)?.require_content()?.attributes;
             let wanted =
                 pieces(offset..file.size.min(offset.saturating_add(len as u64)), file.record_bytes);
             let records = wanted.map(|(start, _)| view.record(Kind::RECORD.key(id.0, start)));

@@ -4,6 +4,7 @@
 //! order and in one pass, writing each new node once.
 
 mod build;
+mod compare;
 mod merge;
 mod search;
 mod source;
@@ -12,7 +13,8 @@ mod tests;
 mod walk;
 
 pub use build::{Edit, NodeSink};
+pub use compare::{Comparison, Item, Step};
 pub use merge::{Dropped, Edits, merge};
 pub use search::{first_in, leaf_for, scan};
-pub use source::{Cached, NodeSource, Place, Uncached};
+pub use source::{Cached, NodeSource, Uncached};
 pub use walk::{Visit, Walk};

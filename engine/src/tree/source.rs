@@ -57,6 +57,15 @@ impl Place {
         Ok(Self { pointer: node.child(index)?, level: self.level - 1, keys: node.key(index)..end })
     }
 
+    /// Reads down its last children, which is also where it could outgrow its place.
+    pub fn last_key<S: NodeSource>(&self, source: &S) -> Result<Key, S::Error> {
+        let node = self.load(source)?;
+        match self.level {
+            0 => Ok(node.last_key()),
+            _ => self.child(&node, node.count() - 1)?.last_key(source),
+        }
+    }
+
     /// Levels fall and ranges nest, so no stored bytes can make a descent loop or repeat itself.
     pub fn load<S: NodeSource>(&self, source: &S) -> Result<Node, S::Error> {
         let node = source.node(&self.pointer)?;
