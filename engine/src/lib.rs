@@ -36,7 +36,7 @@ pub use engine::Engine;
 pub use env::{Clock, Env, Limits};
 pub use error::{Error, Result};
 pub use format::dataset::VolumeShape;
-pub use fs::{Digest, FileData, Filesystem, fingerprint_of};
+pub use fs::{Digest, FileData, Filesystem, fingerprint_of, is_zeros};
 pub use receive::{Naming, ReceiveHost, ReceiveOptions};
 pub use report::*;
 pub use send::{SendOptions, SendPart, Sender, resumed_snapshot};

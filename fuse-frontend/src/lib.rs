@@ -9,7 +9,10 @@ mod attach;
 mod error;
 mod mount;
 mod serve;
+mod stored_hash;
 
 pub use attach::{can_nest, check_available, clear_dead, isolated, mounted_datasets};
 pub use error::MountError;
 pub use mount::Mount;
+pub use serve::{Fenced, Fences};
+pub use stored_hash::StoredHashes;

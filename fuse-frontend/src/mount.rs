@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::attach::{self, Entry};
 use crate::error::MountError;
-use crate::serve::{Served, Server};
+use crate::serve::{Fenced, Served, Server};
 
 /// Dropping it leaves the mount in place, returning errors, so that no program falls through to
 /// the directory underneath.
@@ -22,11 +22,16 @@ pub struct Mount {
 
 impl Mount {
     /// Mounts on the existing directory `at`, and returns once requests are being served.
-    pub fn new(filesystem: Filesystem, dataset_name: &str, at: &Path) -> Result<Self, MountError> {
+    pub fn new(
+        filesystem: Filesystem,
+        dataset_name: &str,
+        at: &Path,
+        fenced: Fenced,
+    ) -> Result<Self, MountError> {
         attach::check_available()?;
         let failed = |cause| MountError::Attach { at: PathBuf::from(at), cause };
         let read_only = filesystem.is_read_only();
-        let served = Arc::new(Served::new(filesystem));
+        let served = Arc::new(Served::new(filesystem, fenced));
         let (session, entry) =
             attach::attach(Server::new(served.clone()), dataset_name, at, read_only)
                 .map_err(failed)?;
@@ -72,6 +77,11 @@ impl Mount {
     /// It stands in for a mount on that directory, where [`can_nest`](crate::can_nest) is false.
     pub fn point(&self, dir: &Path, target: Option<&Path>) -> std::io::Result<()> {
         self.served.point(dir, target)
+    }
+
+    /// Has the kernel ask again for the listing of the directory at the relative path `dir`.
+    pub fn expire_listing(&self, dir: &Path) -> std::io::Result<()> {
+        self.served.expire_listing(dir)
     }
 
     /// How many requests the kernel has made.

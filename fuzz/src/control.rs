@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cenote::control::protocol::{
     CacheSize, Call, Invocation, MountReport, PoolReport, Reply, Request, receive, send,
 };
-use cenote_engine::{Damage, DatasetInfo, Engine, Owner};
+use cenote_engine::{Damage, DatasetInfo, Engine, Listing, Owner};
 use cenote_pool::ImportOptions;
 use cenote_tests::image::Specimen;
 use cenote_tests::sim::Disks;
@@ -81,7 +81,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Request::Status,
         Request::Damage,
         Request::Mounts,
-        Request::Datasets { root: text("tank"), depth: 1, snapshots: true },
+        Request::Datasets {
+            root: text("tank"),
+            listing: Listing { depth: 1, snapshots: true, bookmarks: true },
+        },
         Request::Sync,
         Request::StartScrub,
         Request::StopScrub,

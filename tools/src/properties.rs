@@ -11,22 +11,32 @@ use crate::{host, text::size};
 pub type Setting = (String, String);
 
 pub const CACHE_SIZE: &str = "cachesize";
+/// The properties of a dataset that are a size or `none`, and are not inherited.
+pub const LIMITS: [&str; 4] = ["quota", "refquota", "reservation", "refreservation"];
 const MIN_CACHE_BYTES: u64 = 1 << 20;
 
 /// Short names, which are also the column titles.
-const ABBREVIATIONS: [(&str, &str); 13] = [
+const ABBREVIATIONS: [(&str, &str); 21] = [
     ("allocated", "alloc"),
     ("available", "avail"),
     ("capacity", "cap"),
     ("checkpoint", "ckpoint"),
     ("compression", "compress"),
+    ("compressratio", "ratio"),
     ("dedupratio", "dedup"),
     ("expandsize", "expandsz"),
     ("fragmentation", "frag"),
     ("logicalreferenced", "lrefer"),
+    ("logicalused", "lused"),
     ("readonly", "rdonly"),
     ("recordsize", "recsize"),
     ("referenced", "refer"),
+    ("refcompressratio", "refratio"),
+    ("refreservation", "refreserv"),
+    ("reservation", "reserv"),
+    ("usedbychildren", "usedchild"),
+    ("usedbydataset", "usedds"),
+    ("usedbyrefreservation", "usedrefreserv"),
     ("usedbysnapshots", "usedsnap"),
 ];
 
@@ -53,6 +63,7 @@ pub fn for_dataset(settings: &[Setting]) -> Result<Vec<Setting>> {
         ensure!(!repeated, "property '{name}' specified multiple times");
         let value = match name.as_str() {
             "recordsize" => size::parse(value)?.to_string(),
+            limit if LIMITS.contains(&limit) && value != "none" => size::parse(value)?.to_string(),
             _ => value.clone(),
         };
         stored.push((name.clone(), cenote_engine::normalize_property(name, &value)?));

@@ -51,7 +51,7 @@ impl Engine {
     }
 
     /// Destroys the deferred snapshots that had to wait because they were open.
-    pub(crate) fn finish_deferred_destroys(&self) -> Result<()> {
+    pub fn finish_deferred_destroys(&self) -> Result<()> {
         if self.shared.catalogue.read().ripe_snapshots().next().is_none() {
             return Ok(());
         }

@@ -24,6 +24,7 @@ use cenote_pool::{Error as PoolError, Pin};
 pub use digest::{Digest, fingerprint_of};
 pub(crate) use inodes::{name_hash, new_inode};
 pub use read::FileData;
+pub use write::is_zeros;
 
 use crate::dataset::{Attempt, Dataset, Transaction, View};
 use crate::error::{Error, Result};

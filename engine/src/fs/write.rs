@@ -26,9 +26,9 @@ pub(super) fn pieces(
     })
 }
 
-fn is_zeros(bytes: &[u8]) -> bool {
-    // Without an early exit inside a chunk, the compiler can use vector instructions.
-    bytes.chunks(256).all(|chunk| chunk.iter().fold(0, |any, byte| any | byte) == 0)
+/// Ordinary data fails in the first chunk; within a chunk the loop is vectorised.
+pub fn is_zeros(bytes: &[u8]) -> bool {
+    bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |any, byte| any | byte) == 0)
 }
 
 impl Filesystem {

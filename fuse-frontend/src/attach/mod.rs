@@ -45,6 +45,12 @@ pub fn mounted_datasets() -> io::Result<Vec<(String, PathBuf)>> {
     Ok(entries.map(|entry| (entry.source, entry.path)).collect())
 }
 
+/// The `st_dev` of every Cenote mount.
+pub fn mounted_devices() -> io::Result<Vec<u64>> {
+    let entries = table::read()?.into_iter().filter(Entry::is_cenote);
+    Ok(entries.map(|entry| rustix::fs::makedev(entry.device.0, entry.device.1)).collect())
+}
+
 /// Detaches the mount at `at` if its daemon died. Does nothing if no Cenote mount is there.
 pub fn clear_dead(at: &Path) -> Result<(), MountError> {
     let failed = |cause| MountError::Detach { at: at.to_owned(), cause };

@@ -1,10 +1,12 @@
-//! Requests about a file's bytes: reading, changing, seeking and making them durable.
+//! Requests about a file's bytes: reading, hashing, changing, copying, seeking and making them durable.
 
 use std::sync::Arc;
 
-use cenote_engine::{Allocate, Attributes, Filesystem, ObjectId, Result, Seek};
+use cenote_engine::{Allocate, Attributes, Error, Filesystem, ObjectId, Result, Seek};
 use cenote_engine::{SetAttributes, WriteOptions};
-use fuser::{Errno, FallocateFlags, OpenFlags, ReplyData, ReplyEmpty, ReplyWrite, WriteFlags};
+use fuser::{
+    Errno, FallocateFlags, OpenFlags, ReplyData, ReplyEmpty, ReplyIoctl, ReplyWrite, WriteFlags,
+};
 
 use super::convert::allocate_mode;
 use super::lane::Lane;
@@ -15,11 +17,15 @@ use crate::attach::thread_count;
 /// Kept from reads: one for syncs, and two for everything else.
 const SPARED_THREADS: usize = 3;
 const SET_ID_BITS: u16 = 0o6000;
+/// No signal ends a request, and an unmount waits for it, so one may copy or hash only so much.
+/// A copy's count also has to fit the 32 bits of older kernels.
+const MAX_COPY_BYTES: u64 = 1 << 30;
+const MAX_HASHED_HOLE_BYTES: u64 = 8 << 30;
 
 pub struct Contents {
     served: Arc<Served>,
     zero_pages: ZeroPages,
-    reads: Lane<Read>,
+    reads: Lane<Reading>,
     syncs: Lane<Durable>,
 }
 
@@ -29,6 +35,18 @@ pub struct Read {
     pub len: u32,
     pub fills_cache: bool,
     pub reply: ReplyData,
+}
+
+/// A hash reads the records whose stored hashes do not fit.
+enum Reading {
+    Bytes(Read),
+    Hash(ObjectId, ReplyIoctl),
+}
+
+pub struct Span {
+    pub id: ObjectId,
+    pub offset: u64,
+    pub len: u64,
 }
 
 /// A reply that must wait until everything done so far is durable.
@@ -48,19 +66,35 @@ impl Contents {
     }
 
     pub fn read(&self, read: Read) {
-        self.reads.run(read, |Read { id, offset, len, fills_cache, reply }| {
-            let data = match self.served.call(|fs| fs.read(id, offset, len as usize)) {
-                Ok(data) => data,
-                Err(errno) => return reply.error(errno),
-            };
-            if fills_cache && !self.served.read_only {
-                if self.zero_pages.refuses(id, offset, len.into(), &data) {
-                    return reply.error(Errno::EAGAIN);
-                }
-                self.zero_pages.note(id, offset, &data);
+        self.reads.run(Reading::Bytes(read), |job| self.serve_reading(job));
+    }
+
+    pub fn hash(&self, id: ObjectId, reply: ReplyIoctl) {
+        self.reads.run(Reading::Hash(id, reply), |job| self.serve_reading(job));
+    }
+
+    fn serve_reading(&self, job: Reading) {
+        match job {
+            Reading::Bytes(read) => self.serve_read(read),
+            Reading::Hash(id, reply) => match self.served.call(|fs| bounded_hash(fs, id)) {
+                Ok(hash) => reply.ioctl(0, &hash),
+                Err(errno) => reply.error(errno),
+            },
+        }
+    }
+
+    fn serve_read(&self, Read { id, offset, len, fills_cache, reply }: Read) {
+        let data = match self.served.call(|fs| fs.read(id, offset, len as usize)) {
+            Ok(data) => data,
+            Err(errno) => return reply.error(errno),
+        };
+        if fills_cache && !self.served.read_only {
+            if self.zero_pages.refuses(id, offset, len.into(), &data) {
+                return reply.error(Errno::EAGAIN);
             }
-            reply.data(&data);
-        });
+            self.zero_pages.note(id, offset, &data);
+        }
+        reply.data(&data);
     }
 
     pub fn write(
@@ -103,6 +137,34 @@ impl Contents {
             }
             Ok(())
         })
+    }
+
+    /// The kernel has written back both files' mapped pages. After the reply it drops every page
+    /// that the copy touched, dirty or not. `EOPNOTSUPP` has it copy through its cache instead.
+    pub fn copy(
+        &self,
+        from: ObjectId,
+        from_offset: u64,
+        to: Span,
+        unprivileged: bool,
+    ) -> Result<u64, Errno> {
+        let len = to.len.min(MAX_COPY_BYTES);
+        let (end, page_bytes) = (to.offset + len, rustix::param::page_size() as u64);
+        let copied = self.change(to.id, unprivileged, |fs, drop_set_id| {
+            // A page that is replaced in part may be getting a store in its other part.
+            let whole_pages = to.offset.is_multiple_of(page_bytes)
+                && (end.is_multiple_of(page_bytes) || end >= fs.attributes(to.id)?.size);
+            if !whole_pages {
+                return Err(Error::Unsupported);
+            }
+            match fs.copy_range(from, from_offset, to.id, to.offset, len, drop_set_id)? {
+                // On a count of zero, some kernels drop all of the file's pages.
+                0 => Err(Error::Unsupported),
+                copied => Ok(copied),
+            }
+        })?;
+        self.zero_pages.dropped(to.id, to.offset..to.offset + copied);
+        Ok(copied)
     }
 
     pub fn set_attributes(
@@ -148,20 +210,20 @@ impl Contents {
 
     /// A change by an unprivileged caller clears set-id bits, which the kernel would otherwise go
     /// on honouring from its cache.
-    fn change(
+    fn change<T>(
         &self,
         id: ObjectId,
         unprivileged: bool,
-        work: impl Fn(&Filesystem, bool) -> Result<()>,
-    ) -> Result<(), Errno> {
-        let dropped_set_id = self.served.call(|fs| {
+        work: impl Fn(&Filesystem, bool) -> Result<T>,
+    ) -> Result<T, Errno> {
+        let (outcome, dropped_set_id) = self.served.call(|fs| {
             let drop_set_id = unprivileged && fs.attributes(id)?.permissions & SET_ID_BITS != 0;
-            work(fs, drop_set_id).map(|()| drop_set_id)
+            work(fs, drop_set_id).map(|outcome| (outcome, drop_set_id))
         })?;
         if dropped_set_id {
             self.served.expire_attributes(id);
         }
-        Ok(())
+        Ok(outcome)
     }
 
     /// One sync answers all who were waiting before it began, so they need no thread each.
@@ -179,4 +241,13 @@ impl Contents {
             }
         });
     }
+}
+
+/// Holes have no stored hashes, and a file can have exabytes of them.
+fn bounded_hash(filesystem: &Filesystem, id: ObjectId) -> Result<[u8; 32]> {
+    let file = filesystem.attributes(id)?;
+    if file.size.saturating_sub(file.filled_bytes) > MAX_HASHED_HOLE_BYTES {
+        return Err(Error::Unsupported);
+    }
+    filesystem.hash(id)
 }

@@ -37,6 +37,7 @@ impl Listings {
         after: u64,
         reply: &mut ReplyDirectoryPlus,
     ) -> Result<()> {
+        self.served.fenced.admit(filesystem, dir)?;
         let end = self.end(filesystem, dir, after);
         let limit = reply.remaining_capacity().div_ceil(TYPICAL_ENTRY_BYTES);
         let entries = filesystem.list(dir, after, limit)?;

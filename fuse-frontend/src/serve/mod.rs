@@ -3,6 +3,7 @@
 mod contents;
 mod convert;
 mod crew;
+mod fences;
 mod handshake;
 mod lane;
 mod listing;
@@ -13,5 +14,6 @@ mod served;
 mod signposts;
 mod zero_pages;
 
+pub use fences::{Fenced, Fences};
 pub use requests::Server;
 pub use served::Served;

@@ -5,7 +5,6 @@
 //!   ever reported. CREATE could ask for a handle that bypasses the page cache, but that is unsafe:
 //!   a direct write replaces the file's last page instead of updating it, and a reader that still
 //!   holds the old page takes its padding for data.
-//! - COPY_FILE_RANGE. The kernel reads and writes, so set-id bits are cleared as for any write.
 //! - STATX. Birth times would cost a request for each file that a listing has already described.
 
 use std::ffi::OsStr;
@@ -16,17 +15,19 @@ use std::sync::Arc;
 
 use cenote_engine::{Attributes, FileKind, Filesystem, NewFile, Seek};
 use fuser::{
-    Errno, FallocateFlags, FileHandle, FileType, Forget, INodeNo, IoctlFlags, KernelConfig,
-    LockOwner, Mode, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLseek, ReplyOpen, ReplyStatfs,
-    ReplyWrite, ReplyXattr, Request, SecurityContext, SetAttr, Whence, WriteFlags, XattrFlags,
+    CopyFileRangeFlags, Errno, FallocateFlags, FileHandle, FileType, Forget, INodeNo, IoctlFlags,
+    KernelConfig, LockOwner, Mode, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCopyFileRange,
+    ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLseek,
+    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, SecurityContext, SetAttr, Whence,
+    WriteFlags, XattrFlags,
 };
 
-use super::contents::{Contents, Read};
+use super::contents::{Contents, Read, Span};
 use super::convert::{self, ABSENT, CACHE_TIME, GENERATION, id, new_file};
 use super::listing::Listings;
 use super::served::Served;
 use super::{handshake, replies};
+use crate::stored_hash::GET_HASH;
 
 pub struct Server {
     served: Arc<Served>,
@@ -43,17 +44,20 @@ impl Server {
         }
     }
 
-    /// For a call whose reply tells the kernel of a file.
+    /// For a call whose reply tells the kernel of a file in `dir`.
     fn introduce(
         &self,
+        dir: INodeNo,
         find: impl Fn(&Filesystem) -> cenote_engine::Result<Attributes>,
     ) -> Result<Attributes, Errno> {
-        let found = self.served.call(find).map(|file| self.served.signposts.show(file));
+        let found =
+            self.served.call(|fs| self.served.fenced.admit(fs, id(dir)).and_then(|()| find(fs)));
+        let found = found.map(|file| self.served.signposts.show(file));
         found.inspect(|file| self.served.lookups.remember(file.id))
     }
 
     fn make(&self, dir: INodeNo, name: Option<&OsStr>, file: NewFile) -> Result<Attributes, Errno> {
-        self.introduce(|fs| fs.create(id(dir), name.map(OsStr::as_bytes), &file))
+        self.introduce(dir, |fs| fs.create(id(dir), name.map(OsStr::as_bytes), &file))
     }
 
     fn forget_all(&self, files: impl Iterator<Item = (INodeNo, u64)> + Clone) {
@@ -90,7 +94,7 @@ impl fuser::Filesystem for Server {
 
     fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let _shift = self.served.shift();
-        match self.introduce(|fs| fs.lookup(id(dir), name.as_bytes())) {
+        match self.introduce(dir, |fs| fs.lookup(id(dir), name.as_bytes())) {
             Err(Errno::ENOENT) => reply.entry(&CACHE_TIME, &ABSENT, GENERATION),
             found => replies::entry(reply, found),
         }
@@ -215,7 +219,8 @@ impl fuser::Filesystem for Server {
 
     fn link(&self, _: &Request, file: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let _shift = self.served.shift();
-        replies::entry(reply, self.introduce(|fs| fs.link(id(file), id(dir), name.as_bytes())));
+        let linked = self.introduce(dir, |fs| fs.link(id(file), id(dir), name.as_bytes()));
+        replies::entry(reply, linked);
     }
 
     fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -242,6 +247,7 @@ impl fuser::Filesystem for Server {
         let _shift = self.served.shift();
         let renamed = self.served.call(|fs| {
             let mode = convert::rename_mode(flags)?;
+            self.served.fenced.admit(fs, id(to_dir))?;
             fs.rename(id(from_dir), from.as_bytes(), id(to_dir), to.as_bytes(), mode)
         });
         replies::empty(reply, renamed);
@@ -311,6 +317,27 @@ impl fuser::Filesystem for Server {
         let _shift = self.served.shift();
         let unprivileged = !is_root(request);
         replies::empty(reply, self.contents.allocate(id(file), offset, len, flags, unprivileged));
+    }
+
+    fn copy_file_range(
+        &self,
+        request: &Request,
+        from: INodeNo,
+        _: FileHandle,
+        from_offset: u64,
+        to: INodeNo,
+        _: FileHandle,
+        to_offset: u64,
+        len: u64,
+        _: CopyFileRangeFlags,
+        reply: ReplyCopyFileRange,
+    ) {
+        let _shift = self.served.shift();
+        let target = Span { id: id(to), offset: to_offset, len };
+        match self.contents.copy(id(from), from_offset, target, !is_root(request)) {
+            Ok(bytes) => reply.copied(bytes),
+            Err(errno) => reply.error(errno),
+        }
     }
 
     fn lseek(
@@ -407,14 +434,18 @@ impl fuser::Filesystem for Server {
     fn ioctl(
         &self,
         _: &Request,
-        _: INodeNo,
+        file: INodeNo,
         _: FileHandle,
         _: IoctlFlags,
-        _: u32,
+        command: u32,
         _: &[u8],
         _: u32,
         reply: ReplyIoctl,
     ) {
+        if command == GET_HASH {
+            let _shift = self.served.shift();
+            return self.contents.hash(id(file), reply);
+        }
         self.served.count_request();
         reply.error(Errno::ENOTTY);
     }

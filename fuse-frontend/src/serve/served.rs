@@ -1,7 +1,6 @@
 //! The dataset behind a mount, shared by the serving threads and the mount's owner.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,6 +13,7 @@ use parking_lot::RwLock;
 
 use super::convert::errno;
 use super::crew::{Crew, QUICK, Shift};
+use super::fences::{Fenced, descend};
 use super::lookups::Lookups;
 use super::signposts::Signposts;
 use crate::attach::{core_count, thread_count};
@@ -24,18 +24,20 @@ pub struct Served {
     pub(super) read_only: bool,
     pub(super) lookups: Lookups,
     pub(super) signposts: Signposts,
+    pub(super) fenced: Fenced,
     notifier: OnceLock<Notifier>,
     crew: OnceLock<Crew>,
     requests: AtomicU64,
 }
 
 impl Served {
-    pub fn new(filesystem: Filesystem) -> Self {
+    pub fn new(filesystem: Filesystem, fenced: Fenced) -> Self {
         Self {
             read_only: filesystem.is_read_only(),
             filesystem: RwLock::new(Some(filesystem)),
             lookups: Lookups::default(),
             signposts: Signposts::default(),
+            fenced,
             notifier: OnceLock::new(),
             crew: OnceLock::new(),
             requests: AtomicU64::new(0),
@@ -82,16 +84,20 @@ impl Served {
 
     /// Shows the directory at the relative path `dir` as a link to `target`, or as itself again.
     pub fn point(&self, dir: &Path, target: Option<&Path>) -> io::Result<()> {
-        let descend = |fs: &Filesystem| {
-            dir.iter().try_fold((ObjectId::ROOT, ObjectId::ROOT), |(_, parent), name| {
-                Ok((parent, fs.lookup(parent, name.as_bytes())?.id))
-            })
-        };
-        let (parent, id) =
-            self.work(descend).map_err(|errno| io::Error::from_raw_os_error(errno.code()))?;
+        let (parent, id) = self.find(dir)?;
         self.signposts.set(id, target);
         let notice = self.notifier.get().zip(dir.file_name());
         notice.map_or(Ok(()), |(kernel, name)| kernel.inval_entry(INodeNo(parent.0), name))
+    }
+
+    pub fn expire_listing(&self, dir: &Path) -> io::Result<()> {
+        let (_, id) = self.find(dir)?;
+        self.notifier.get().map_or(Ok(()), |kernel| kernel.inval_inode(INodeNo(id.0), 0, 0))
+    }
+
+    fn find(&self, path: &Path) -> io::Result<(ObjectId, ObjectId)> {
+        self.work(|fs| descend(fs, path))
+            .map_err(|errno| io::Error::from_raw_os_error(errno.code()))
     }
 
     /// For a request's handler to hold until it returns.
@@ -127,7 +133,7 @@ impl Served {
         }
         match outcome {
             // `rm` returns before its file is freed, and the next write may need that space.
-            Err(Error::Pool(PoolError::NoSpace)) => {
+            Err(Error::Pool(PoolError::NoSpace) | Error::QuotaExceeded) => {
                 self.lookups.await_releases();
                 work(filesystem)
             }

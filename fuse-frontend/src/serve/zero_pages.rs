@@ -12,7 +12,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use cenote_engine::{ObjectId, Result, Seek};
+use cenote_engine::{ObjectId, Result, Seek, is_zeros};
 use parking_lot::Mutex;
 
 /// Bounds the memory to a few MiB. A file that would exceed it is reported as having no holes.
@@ -77,9 +77,14 @@ impl ZeroPages {
         true
     }
 
+    /// The kernel is about to drop every page that the range touches.
+    pub fn dropped(&self, id: ObjectId, range: Range<u64>) {
+        self.state.lock().remove(id, self.pages_of(&range));
+    }
+
     /// The range became zeros. The kernel drops the pages within it, but keeps those at its ends.
     pub fn zeroed(&self, id: ObjectId, range: Range<u64>) {
-        self.state.lock().remove(id, self.pages_of(&range));
+        self.dropped(id, range.clone());
         for edge in [range.start, range.end] {
             if edge % self.page_bytes != 0 {
                 self.add(id, edge..edge + 1);
@@ -193,11 +198,6 @@ impl State {
 
 fn untracked_slot(id: ObjectId) -> usize {
     (id.0 % UNTRACKED_SLOTS) as usize
-}
-
-/// Ordinary data fails in the first chunk; within a chunk the loop is vectorised.
-fn is_zeros(bytes: &[u8]) -> bool {
-    bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |any, byte| any | byte) == 0)
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ fn header(table: &str) -> String {
 }
 
 #[track_caller]
-fn assert_mounted(rig: &Rig, paths: &str) {
+pub fn assert_mounted(rig: &Rig, paths: &str) {
     let mut mounts = rig.mounts();
     mounts.sort();
     assert_eq!(mounts, words(paths).iter().map(|path| rig.path(path)).collect::<Vec<_>>());
@@ -190,10 +190,8 @@ with open('tank/a/b/file', 'r+b') as file, mmap.mmap(file.fileno(), 0) as pages:
     );
     rig.run("unmount v1");
 
-    assert_eq!(
-        rig.run("destroy -rnv tank/a@v1"),
-        "would destroy tank/a/b@v1\nwould destroy tank/a@v1"
-    );
+    let plan = "would destroy tank/a@v1\nwould destroy tank/a/b@v1\nwould reclaim 8.";
+    assert!(rig.run("destroy -rnv tank/a@v1").starts_with(plan));
     rig.reimport();
     assert!(rig.pool_number("allocated") > 16 << 20);
     rig.run("destroy -r tank/a@v1");

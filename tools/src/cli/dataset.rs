@@ -15,22 +15,23 @@ pub enum Command {
         /// Make missing parents too, and succeed if it exists
         #[arg(short)]
         parents: bool,
-        /// compression, mountpoint, readonly, recordsize, or one of your own named a:b
+        /// Set a property; `cenote set --help` lists them
         #[arg(short = 'o', value_name = "PROPERTY=VALUE", value_parser = properties::split)]
         settings: Vec<Setting>,
         filesystem: String,
     },
-    /// Destroy a filesystem or a snapshot, and free its space
+    /// Destroy a dataset, snapshots or a bookmark, and free the space
     #[command(after_help = "Examples:
   cenote destroy tank/data@v1
-  cenote destroy -rnv tank/data")]
+  cenote destroy -nv tank/data@v1%v5,v8
+  cenote destroy -r tank/data")]
     Destroy(Destroy),
-    /// List filesystems and snapshots
+    /// List datasets, snapshots and bookmarks
     #[command(after_help = "Examples:
   cenote list
   cenote list -Hrpt snapshot -o name,used -s creation tank")]
     List(List),
-    /// Show properties of filesystems and snapshots
+    /// Show properties, and where each comes from
     #[command(after_help = "Examples:
   cenote get all tank/data
   cenote get -Hp -o value used tank/data")]
@@ -43,8 +44,20 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
     },
-    /// Change compression, mountpoint, readonly, recordsize, or a property of your own named a:b
-    #[command(after_help = "Example:\n  cenote set readonly=on lab:owner=ada tank/data")]
+    /// Change properties
+    #[command(after_help = "Properties:
+  compression     off, lz4, zstd, zstd-1 to zstd-19, zstd-fast or zstd-fast-N
+  mountpoint      an absolute path, or none
+  readonly        on or off
+  recordsize      a power of two from 4K to 1M
+  quota           a size or none: the most it may use, with snapshots and descendants
+  refquota        the same, for its own files alone
+  reservation     a size or none: space kept for it, with snapshots and descendants
+  refreservation  the same, for its own files alone
+  Any name with a colon is a property of your own.
+
+Example:
+  cenote set quota=2T lab:owner=vision tank/data")]
     #[command(override_usage = "cenote set <PROPERTY=VALUE>... <DATASET>...")]
     Set {
         #[arg(required = true, num_args = 2.., value_name = "ARGUMENT", hide = true)]
@@ -66,6 +79,9 @@ pub enum Command {
         /// Of all descendants too
         #[arg(short)]
         recursive: bool,
+        /// Set a property of your own, named a:b, on each
+        #[arg(short = 'o', value_name = "PROPERTY=VALUE", value_parser = properties::split)]
+        settings: Vec<Setting>,
         #[arg(value_name = "FILESYSTEM@NAME", required = true)]
         snapshots: Vec<String>,
     },
@@ -98,15 +114,25 @@ pub struct Destroy {
     /// Also its snapshots and descendants; for a snapshot, those of its name in descendants
     #[arg(short)]
     pub recursive: bool,
+    /// As -r, and all their clones too, wherever they are
+    #[arg(short = 'R')]
+    pub clones: bool,
+    /// Destroy a snapshot that is held, cloned or mounted once it no longer is
+    #[arg(short)]
+    pub defer: bool,
     /// Unmount it even if it is in use
     #[arg(short)]
     pub force: bool,
     /// Destroy nothing
     #[arg(short = 'n')]
     pub dry_run: bool,
-    /// Name what is destroyed
+    /// Name what is destroyed and, for snapshots, the space that frees
     #[arg(short)]
     pub verbose: bool,
+    /// As -v, for scripts
+    #[arg(short)]
+    pub parsable: bool,
+    /// After the @, a list of snapshots and of ranges FIRST%LAST, whose ends may be left out
     pub dataset: String,
 }
 
@@ -146,9 +172,9 @@ pub enum Kind {
     Filesystem,
     #[value(alias = "snap")]
     Snapshot,
-    /// No dataset is of this kind, but scripts written for OpenZFS ask for it.
-    #[value(alias = "vol", hide = true)]
+    #[value(alias = "vol")]
     Volume,
+    Bookmark,
     All,
 }
 
@@ -157,6 +183,7 @@ pub enum SourceKind {
     Local,
     Default,
     Inherited,
+    Received,
     None,
 }
 

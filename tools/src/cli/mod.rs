@@ -2,9 +2,10 @@
 
 pub mod dataset;
 pub mod pool;
+pub mod versions;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Parser, ValueEnum};
@@ -29,6 +30,23 @@ pub enum Command {
     Pool(pool::Command),
     #[command(flatten)]
     Dataset(dataset::Command),
+    #[command(flatten)]
+    Version(versions::Command),
+    /// Print what `b3sum` would; inside a pool from metadata, without reading the files
+    #[command(after_help = "Example:\n  cenote hash tank/data/model.safetensors")]
+    Hash {
+        /// `-` is the standard input
+        #[arg(value_name = "PATH", required = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Print one hash of the names, types, link targets and content of a snapshot or any folder
+    #[command(after_help = "Examples:
+  cenote fingerprint tank/data@v1
+  cenote fingerprint /mnt/copy")]
+    Fingerprint {
+        #[arg(value_name = "SNAPSHOT|DIR")]
+        target: PathBuf,
+    },
     /// What `pool create` and `pool import` start. Its orders arrive on the standard input
     #[command(hide = true)]
     Daemon { pool: String },

@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
+use cenote_engine::PropertySource;
 
-use super::{listing, mount};
+use super::{columns, listing, mount};
 use crate::cli::dataset::{Command, Destroy};
+use crate::cli::versions::reach;
 use crate::control::Client;
 use crate::control::protocol::Request;
+use crate::control::versions::{DestroyPlan, VersionRequest};
 use crate::names;
 use crate::properties::{self, Setting};
-use crate::text::{self, Exit, escape};
-
-/// How many names a message lists before it counts the rest.
-const NAMES_SHOWN: usize = 8;
+use crate::text::{self, Exit, escape, size};
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
@@ -21,7 +21,8 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             create(client, &filesystem, parents, &settings)
                 .with_context(|| format!("cannot create '{filesystem}'"))
         }
-        Command::Destroy(arguments) => destroy(client, &arguments),
+        Command::Destroy(arguments) => destroy(client, &arguments)
+            .with_context(|| format!("cannot destroy '{}'", arguments.dataset)),
         Command::List(arguments) => listing::list(client, arguments),
         Command::Get { query, sources, selection } => {
             listing::get(client, &query, &sources, &selection)
@@ -30,8 +31,10 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
         Command::Inherit { recursive, property, datasets } => text::try_each(&datasets, |name| {
             inherit(client, name, properties::full_name(&property), recursive)
         }),
-        Command::Snapshot { recursive, snapshots } => snapshot(client, &snapshots, recursive)
-            .with_context(|| format!("cannot create snapshot '{}'", snapshots.join("', '"))),
+        Command::Snapshot { recursive, settings, snapshots } => {
+            snapshot(client, &snapshots, recursive, &settings)
+                .with_context(|| format!("cannot create snapshot '{}'", snapshots.join("', '")))
+        }
         Command::Mount { all: true, .. } => mount::mount_all(client),
         Command::Mount { dataset: None, .. } => mount::show(client),
         Command::Mount { dataset: Some(name), dir, .. } => {
@@ -41,14 +44,18 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
     }
 }
 
-fn require_settable(property: &str) -> Result<()> {
-    ensure!(!listing::is_measured(property), "'{property}' is readonly: it is measured, not set");
+pub fn require_settable(property: &str) -> Result<()> {
+    ensure!(!columns::is_measured(property), "'{property}' is readonly: it is measured, not set");
     Ok(())
 }
 
-fn checked(settings: &[Setting]) -> Result<Vec<Setting>> {
+pub fn checked(settings: &[Setting]) -> Result<Vec<Setting>> {
     settings.iter().try_for_each(|(property, _)| require_settable(property))?;
     properties::for_dataset(settings)
+}
+
+fn changes(settings: &[Setting]) -> Result<Vec<(String, Option<String>)>> {
+    Ok(checked(settings)?.into_iter().map(|(property, value)| (property, Some(value))).collect())
 }
 
 fn create(client: &Client, name: &str, parents: bool, settings: &[Setting]) -> Result<()> {
@@ -62,16 +69,24 @@ fn create(client: &Client, name: &str, parents: bool, settings: &[Setting]) -> R
     client.ask(names::pool(name), &request)
 }
 
-/// The snapshot `name` and, if `recursive`, those of its name in every descendant filesystem.
+/// The snapshot `name` and, if `recursive`, one of its name in every descendant.
 fn spread(client: &Client, name: &str, recursive: bool) -> Result<Vec<String>> {
-    let (filesystem, label) =
-        name.split_once('@').context("missing '@' delimiter; write FILESYSTEM@NAME")?;
-    let filesystems = client.datasets(filesystem, if recursive { usize::MAX } else { 0 }, false)?;
-    Ok(filesystems.iter().map(|filesystem| format!("{}@{label}", filesystem.name)).collect())
+    let (root, label) = names::split_snapshot(name)?;
+    let mut datasets = client.datasets(root, if recursive { usize::MAX } else { 0 }, false)?;
+    datasets.retain(|dataset| !dataset.is_incomplete || dataset.name == root);
+    Ok(datasets.iter().map(|dataset| format!("{}@{label}", dataset.name)).collect())
 }
 
-fn snapshot(client: &Client, named: &[String], recursive: bool) -> Result<()> {
-    let pool = names::pool(&named[0]);
+fn snapshot(
+    client: &Client,
+    named: &[String],
+    recursive: bool,
+    settings: &[Setting],
+) -> Result<()> {
+    let (pool, changes) = (names::pool(&named[0]), changes(settings)?);
+    if let Some((property, _)) = changes.iter().find(|(property, _)| !property.contains(':')) {
+        bail!("'{property}' can not be set for snapshots; they take only names with a colon");
+    }
     let mut all = Vec::new();
     for name in named {
         ensure!(names::pool(name) == pool, "snapshots taken together must be in the same pool");
@@ -79,61 +94,43 @@ fn snapshot(client: &Client, named: &[String], recursive: bool) -> Result<()> {
     }
     all.sort();
     all.dedup();
-    let filesystems: HashSet<_> = all.iter().filter_map(|name| name.split('@').next()).collect();
+    let filesystems: HashSet<_> = all.iter().map(|name| names::filesystem(name)).collect();
     mount::collect_mapped_pages(client, pool, |dataset| filesystems.contains(dataset))?;
-    client.ask(pool, &Request::Snapshot { names: all })
+    client.ask::<()>(pool, &Request::Snapshot { names: all.clone() })?;
+    all.into_iter().filter(|_| !changes.is_empty()).try_for_each(|name| {
+        client
+            .ask(pool, &Request::Set { name, changes: changes.clone() })
+            .context("the snapshot was taken, but lacks its properties")
+    })
 }
 
 fn destroy(client: &Client, arguments: &Destroy) -> Result<()> {
-    let Destroy { recursive, force, dry_run, verbose, dataset: ref name } = *arguments;
-    let refusal = format!("cannot destroy '{name}'");
-    let names_below = |root: &str| -> Result<Vec<String>> {
-        Ok(client.datasets(root, usize::MAX, true)?.into_iter().map(|found| found.name).collect())
-    };
-    let doomed = match name.split_once('@') {
-        Some((filesystem, _)) if recursive => {
-            let wanted: HashSet<_> = spread(client, name, true)?.into_iter().collect();
-            let found: Vec<_> =
-                names_below(filesystem)?.into_iter().filter(|name| wanted.contains(name)).collect();
-            ensure!(!found.is_empty(), "{refusal}: dataset does not exist");
-            found
-        }
-        Some(_) => vec![client.datasets(name, 0, false)?.remove(0).name],
-        None => {
-            let mut found = names_below(name)?;
-            if !name.contains('/') {
-                ensure!(
-                    recursive,
-                    "{refusal}: operation does not apply to pools; use `cenote destroy -r {name}` \
-                     for all datasets in it, or `cenote pool destroy {name}` for the pool itself"
-                );
-                found.remove(0);
-            }
-            ensure!(
-                recursive || found.len() == 1,
-                "{refusal}: filesystem has children; use '-r' to destroy the following datasets: {}",
-                summarize(&found[1..])
-            );
-            found
-        }
-    };
+    let Destroy { force, dry_run, parsable, dataset: ref target, .. } = *arguments;
+    let (reach, is_snapshot) =
+        (reach(arguments.recursive, arguments.clones), names::is_snapshot(target));
+    ensure!(is_snapshot || !arguments.defer, "'-d' applies only to snapshots");
+    let (defer, verbose) = (arguments.defer && !arguments.clones, arguments.verbose || parsable);
+    // A dry run takes the estimate for its refusals.
+    let estimate = dry_run || (verbose && is_snapshot);
+    let request = VersionRequest::PlanDestroy { target: target.clone(), reach, defer, estimate };
+    let DestroyPlan { names, freed_bytes } = client.ask_version(target, request)?;
     if verbose {
-        let verb = if dry_run { "would" } else { "will" };
-        let line = |name| format!("{verb} destroy {}\n", escape(name));
-        text::print(&doomed.iter().rev().map(line).collect::<String>())?;
+        let tense = if dry_run { "would" } else { "will" };
+        let line = |verb, what| match parsable {
+            true => format!("{verb}\t{what}\n"),
+            false => format!("{tense} {verb} {what}\n"),
+        };
+        let amount = |bytes: u64| if parsable { bytes.to_string() } else { size::format(bytes) };
+        let freed = freed_bytes.filter(|_| is_snapshot).map(|bytes| line("reclaim", amount(bytes)));
+        let lines = names.iter().map(|name| line("destroy", escape(name))).chain(freed);
+        text::print(&lines.collect::<String>())?;
     }
-    if dry_run || doomed.is_empty() {
-        return Ok(());
-    }
-    client.ask_about(name, &Request::Destroy { names: doomed, force }).context(refusal)
-}
-
-fn summarize(names: &[String]) -> String {
-    match names.split_at_checked(NAMES_SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", shown.join(", "), rest.len())
-        }
-        _ => names.join(", "),
+    if dry_run || names.is_empty() {
+        Ok(())
+    } else if defer {
+        client.ask_version(target, VersionRequest::DestroyDeferred { snapshots: names })
+    } else {
+        client.ask_about(target, &Request::Destroy { names, force })
     }
 }
 
@@ -145,9 +142,7 @@ fn set(client: &Client, words: &[String]) -> Result<()> {
     let settings =
         settings.iter().map(|word| properties::split(word)).collect::<Result<Vec<_>>>()?;
     text::try_each(datasets, |name| {
-        let change = |(property, value)| (property, Some(value));
-        checked(&settings)
-            .map(|stored| stored.into_iter().map(change).collect())
+        changes(&settings)
             .and_then(|changes| {
                 client.ask_about(name, &Request::Set { name: name.clone(), changes })
             })
@@ -157,9 +152,18 @@ fn set(client: &Client, words: &[String]) -> Result<()> {
 
 fn inherit(client: &Client, root: &str, property: &str, recursive: bool) -> Result<()> {
     require_settable(property)?;
+    ensure!(
+        !properties::LIMITS.contains(&property),
+        "'{property}' property cannot be inherited; use `cenote set {property}=none` to clear it"
+    );
     // Of a snapshot's properties, only a user's own can be set.
     let snapshots = property.contains(':');
-    let datasets = client.datasets(root, if recursive { usize::MAX } else { 0 }, snapshots)?;
+    let mut datasets = client.datasets(root, if recursive { usize::MAX } else { 0 }, snapshots)?;
+    datasets.retain(|dataset| {
+        let source = dataset.properties.get(property).map(|setting| &setting.source);
+        dataset.name == root
+            || matches!(source, Some(PropertySource::Local | PropertySource::Received))
+    });
     datasets.into_iter().try_for_each(|dataset| {
         let refusal = format!("cannot inherit {property} for '{}'", dataset.name);
         let changes = vec![(property.to_owned(), None)];

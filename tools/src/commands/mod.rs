@@ -1,9 +1,15 @@
 //! What each command does, on the caller's side of the control socket.
 
+mod columns;
 mod dataset;
+mod diff;
+mod fingerprint;
+mod hash;
 mod listing;
 mod mount;
 mod pool;
+mod streams;
+mod versions;
 mod view;
 
 use anyhow::Result;
@@ -16,6 +22,9 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Pool(command) => pool::run(&Client::new()?, command),
         Command::Dataset(command) => dataset::run(&Client::new()?, command),
+        Command::Version(command) => versions::run(&Client::new()?, command),
+        Command::Hash { paths } => hash::run(&paths),
+        Command::Fingerprint { target } => fingerprint::run(&target),
         Command::Daemon { .. } => daemon::obey_launcher(),
     }
 }

@@ -13,10 +13,16 @@ use crate::text::{self, Align, Exit, Table, size, time};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     Bytes(u64),
+    /// Bytes, where zero means none.
+    Limit(u64),
     Number(u64),
     Percent(u64),
-    Ratio { hundredths: u64 },
-    Date { unix_seconds: i64 },
+    Ratio {
+        hundredths: u64,
+    },
+    Date {
+        unix_seconds: i64,
+    },
     Text(String),
     Absent,
 }
@@ -29,8 +35,9 @@ impl Value {
     fn render(&self, exact: bool) -> String {
         let unit = |unit| if exact { "" } else { unit };
         match *self {
-            Self::Bytes(bytes) if !exact => size::format(bytes),
-            Self::Bytes(number) | Self::Number(number) => number.to_string(),
+            Self::Limit(0) if !exact => "none".to_owned(),
+            Self::Bytes(bytes) | Self::Limit(bytes) if !exact => size::format(bytes),
+            Self::Bytes(number) | Self::Limit(number) | Self::Number(number) => number.to_string(),
             Self::Percent(percent) => format!("{percent}{}", unit("%")),
             Self::Ratio { hundredths } => {
                 format!("{}.{:02}{}", hundredths / 100, hundredths % 100, unit("x"))

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow};
-use cenote_engine::DatasetInfo;
+use cenote_engine::{DatasetInfo, Listing};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PidfdFlags, pidfd_open};
@@ -14,6 +14,7 @@ use super::RunDir;
 use super::protocol::{
     self, Call, Invocation, MAX_REPLY_BYTES, MountReport, PoolReport, Reply, Request,
 };
+use super::versions::VersionRequest;
 use crate::names;
 
 pub struct Client {
@@ -42,9 +43,15 @@ impl Client {
 
     /// Asks the pool that holds `dataset`.
     pub fn ask_about<T: DeserializeOwned>(&self, dataset: &str, request: &Request) -> Result<T> {
-        let pool = names::pool(dataset);
-        let absent = format!("dataset does not exist: no such pool '{pool}'");
-        self.exchange(pool, &self.connect(pool, &absent)?, request)
+        self.exchange(names::pool(dataset), &self.connect_about(dataset)?, request)
+    }
+
+    pub fn ask_version<T: DeserializeOwned>(
+        &self,
+        dataset: &str,
+        request: VersionRequest,
+    ) -> Result<T> {
+        self.ask_about(dataset, &Request::Version(request))
     }
 
     pub fn status(&self, pool: &str) -> Result<PoolReport> {
@@ -56,7 +63,11 @@ impl Client {
     }
 
     pub fn datasets(&self, root: &str, depth: usize, snapshots: bool) -> Result<Vec<DatasetInfo>> {
-        self.ask_about(root, &Request::Datasets { root: root.to_owned(), depth, snapshots })
+        self.list(root, Listing { depth, snapshots, bookmarks: false })
+    }
+
+    pub fn list(&self, root: &str, listing: Listing) -> Result<Vec<DatasetInfo>> {
+        self.ask_about(root, &Request::Datasets { root: root.to_owned(), listing })
             .with_context(|| format!("cannot open '{root}'"))
     }
 
@@ -72,6 +83,11 @@ impl Client {
             rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], None))?;
         }
         Ok(warnings)
+    }
+
+    pub(super) fn connect_about(&self, dataset: &str) -> Result<UnixStream> {
+        let pool = names::pool(dataset);
+        self.connect(pool, &format!("dataset does not exist: no such pool '{pool}'"))
     }
 
     fn connect(&self, pool: &str, absent: &str) -> Result<UnixStream> {
@@ -93,9 +109,13 @@ impl Client {
             .map_err(anyhow::Error::msg)
     }
 
-    fn explain(&self, pool: &str, error: io::Error) -> anyhow::Error {
+    pub(super) fn explain(&self, pool: &str, error: io::Error) -> anyhow::Error {
         use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+        let is_exported = || self.run_dir.pools().is_ok_and(|all| all.iter().all(|it| it != pool));
         match error.kind() {
+            BrokenPipe | ConnectionReset | UnexpectedEof if is_exported() => {
+                anyhow!("'{pool}' was exported meanwhile; import it and try again")
+            }
             BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof => anyhow!(
                 "the daemon of '{pool}' has died (its log is {}); recover with `cenote pool \
                  import -d DIR {pool}`, or drop its mounts with `cenote pool export -f {pool}`",

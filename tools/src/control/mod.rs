@@ -4,6 +4,9 @@ mod client;
 mod invocation;
 pub mod protocol;
 mod run_dir;
+mod transfer;
+pub mod versions;
 
 pub(crate) use client::Client;
 pub(crate) use run_dir::RunDir;
+pub(crate) use transfer::{Direction, Transfer};

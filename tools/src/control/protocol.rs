@@ -3,11 +3,12 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::PathBuf;
 
-use cenote_engine::Status;
+use cenote_engine::{Listing, Status};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use super::invocation::Invocation;
+use super::versions::VersionRequest;
 pub use crate::properties::CacheSize;
 
 /// Enough to name several hundred thousand snapshots.
@@ -32,11 +33,10 @@ pub enum Request {
     Damage,
     /// Replies with a `Vec<MountReport>`.
     Mounts,
-    /// Replies with a `Vec<DatasetInfo>`: `root`, then what is at most `depth` levels below it.
+    /// Replies with a `Vec<DatasetInfo>`: `root`, then what is wanted below it.
     Datasets {
         root: String,
-        depth: usize,
-        snapshots: bool,
+        listing: Listing,
     },
     Sync,
     StartScrub,
@@ -69,6 +69,7 @@ pub enum Request {
         at: PathBuf,
         force: bool,
     },
+    Version(VersionRequest),
     /// Replies with any warnings, and then the daemon exits.
     Stop {
         destroy: bool,
@@ -85,6 +86,7 @@ impl Request {
             Self::StartScrub | Self::StopScrub | Self::SetCacheSize(_) | Self::Stop { .. } => true,
             Self::Create { .. } | Self::Destroy { .. } => true,
             Self::Snapshot { .. } | Self::Set { .. } => true,
+            Self::Version(request) => request.changes_pool(),
         }
     }
 }
@@ -117,8 +119,15 @@ pub fn send(mut peer: impl Write, message: &impl Serialize) -> io::Result<()> {
 
 /// Reads the only message that `peer` will send, holding at most `limit_bytes` of it.
 pub fn receive<T: DeserializeOwned>(peer: impl Read, limit_bytes: u64) -> io::Result<T> {
+    receive_next(&mut BufReader::new(peer.take(limit_bytes)), limit_bytes)
+}
+
+pub fn receive_next<T: DeserializeOwned>(
+    peer: &mut impl BufRead,
+    limit_bytes: u64,
+) -> io::Result<T> {
     let mut line = Vec::new();
-    BufReader::new(peer.take(limit_bytes)).read_until(b'\n', &mut line)?;
+    peer.take(limit_bytes).read_until(b'\n', &mut line)?;
     if line.ends_with(b"\n") {
         serde_json::from_slice(&line).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
     } else if line.len() as u64 == limit_bytes {

@@ -1,31 +1,27 @@
 //! Changes to datasets, with their mounts kept in step.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cenote_engine::{DatasetInfo, Engine, Error, PropertySource};
+use cenote_engine::{DatasetInfo, Engine, Error, Listing, PropertySource};
 
-use super::mountpoints::remove_implied_folder;
 use super::mounts::{Mounts, Placement};
 use crate::properties::{self, Setting};
 use crate::{host, names};
 
-pub(super) fn list(
-    engine: &Engine,
-    root: &str,
-    depth: usize,
-    snapshots: bool,
-) -> Result<Vec<DatasetInfo>> {
-    let mut listed = vec![engine.dataset(root)?];
-    if depth > 0 {
-        listed.extend(engine.datasets().into_iter().filter(|dataset| {
-            names::depth_below(root, &dataset.name)
-                .is_some_and(|level| (1..=depth).contains(&level))
-                && (snapshots || !names::is_snapshot(&dataset.name))
-        }));
+pub(super) const NO_PARENT: &str = "parent does not exist; create it first, or use -p";
+
+/// `root`, and every filesystem and volume below it.
+pub(super) fn tree(engine: &Engine, root: &str) -> Result<Vec<DatasetInfo>> {
+    Ok(engine.list(root, Listing { depth: usize::MAX, snapshots: false, bookmarks: false })?)
+}
+
+/// `None` if a valid name is not in use.
+pub(super) fn find(engine: &Engine, name: &str) -> Result<Option<DatasetInfo>> {
+    match engine.dataset(name) {
+        Err(Error::NoDataset) => Ok(None),
+        found => Ok(Some(found?)),
     }
-    Ok(listed)
 }
 
 pub(super) fn create(
@@ -34,7 +30,20 @@ pub(super) fn create(
     name: &str,
     parents: bool,
     settings: &[Setting],
-) -> Result<()> {
+) -> Result<Vec<String>> {
+    let make = || engine.create_dataset(name, host::owner(), settings);
+    add(engine, mounts, name, parents, settings, make)
+}
+
+/// Has `make` bring `name` into being, and mounts it. Returns all that was made, parents included.
+pub(super) fn add(
+    engine: &Engine,
+    mounts: &mut Mounts,
+    name: &str,
+    parents: bool,
+    settings: &[Setting],
+    make: impl Fn() -> Result<(), Error>,
+) -> Result<Vec<String>> {
     let ancestors = name.match_indices('/').map(|(end, _)| &name[..end]).filter(|_| parents);
     let mut created = Vec::new();
     let mut placements = Vec::new();
@@ -47,8 +56,8 @@ pub(super) fn create(
         if let Some(path) = future_mountpoint(engine, step, settings) {
             mounts.require_vacant(&path)?;
         }
-        match engine.create_dataset(step, host::owner(), settings) {
-            Err(Error::NoParent) => bail!("{}; create it first, or use -p", Error::NoParent),
+        match if step == name { make() } else { engine.create_dataset(step, host::owner(), &[]) } {
+            Err(Error::NoParent) => bail!(NO_PARENT),
             outcome => outcome?,
         }
         created.push(step.to_owned());
@@ -61,35 +70,21 @@ pub(super) fn create(
     outcome?;
     let problems = mounts.mount_each(placements).join("; ");
     ensure!(problems.is_empty(), "filesystem successfully created, but not mounted: {problems}");
-    Ok(())
+    Ok(created)
 }
 
 /// `None` also for a name that the engine is about to refuse.
-fn future_mountpoint(engine: &Engine, name: &str, settings: &[Setting]) -> Option<PathBuf> {
+pub(super) fn future_mountpoint(
+    engine: &Engine,
+    name: &str,
+    settings: &[Setting],
+) -> Option<PathBuf> {
     let (parent, leaf) =
         name.rsplit_once('/').filter(|(_, leaf)| !["", ".", ".."].contains(leaf))?;
     match properties::value_of(settings, "mountpoint").map(Path::new) {
         Some(chosen) => chosen.is_absolute().then(|| chosen.to_owned()),
         None => Some(properties::mountpoint(&engine.dataset(parent).ok()?)?.join(leaf)),
     }
-}
-
-pub(super) fn destroy(
-    engine: &Engine,
-    mounts: &mut Mounts,
-    names: &[String],
-    force: bool,
-) -> Result<()> {
-    let doomed: HashSet<_> = names.iter().map(String::as_str).collect();
-    let filesystems = names.iter().filter(|name| !names::is_snapshot(name));
-    let before = filesystems.map(|name| engine.dataset(name)).collect::<Result<Vec<_>, _>>()?;
-    let mut removed = mounts.vacate(&mounts.paths(|dataset| doomed.contains(dataset)), force)?;
-    let outcome = engine.destroy_datasets(names);
-    if outcome.is_ok() {
-        removed.retain(|placement| !doomed.contains(placement.dataset.as_str()));
-        before.iter().rev().for_each(remove_implied_folder);
-    }
-    mounts.restore(removed, outcome.map_err(Into::into))
 }
 
 pub(super) fn set(
@@ -103,18 +98,10 @@ pub(super) fn set(
     let switching = affected(engine, name, "readonly", changes)?;
     let among = |datasets: &[DatasetInfo], name: &str| datasets.iter().any(|one| one.name == name);
     let in_the_way = mounts.paths(|name| among(&moving, name) || among(&switching, name));
-    let mut placements = mounts.vacate(&in_the_way, false)?;
+    let mut placements = mounts.step_aside(&in_the_way, false)?;
 
     let outcome = engine.set_properties(name, changes);
-    for before in moving.iter().rev().filter(|_| outcome.is_ok()) {
-        let was_mounted = placements.extract_if(.., |old| old.dataset == before.name).count() > 0;
-        remove_implied_folder(before);
-        if (was_mounted || properties::mountpoint(before).is_none())
-            && let Ok(after) = engine.dataset(&before.name)
-        {
-            placements.extend(Placement::usual(&after));
-        }
-    }
+    mounts.follow(&mut placements, &moving, str::to_owned);
     mounts.restore(placements, outcome.map_err(Into::into))
 }
 
@@ -129,17 +116,20 @@ fn affected(
     let change = changes.iter().find(|change| change.0 == property).map(|change| &change.1);
     let alters = match (change, dataset.properties.get(property)) {
         (Some(Some(value)), Some(current)) => *value != current.value,
-        (Some(None), Some(current)) => current.source == PropertySource::Local,
+        (Some(None), Some(current)) => {
+            matches!(current.source, PropertySource::Local | PropertySource::Received)
+        }
         _ => false,
     };
     if !alters || names::is_snapshot(name) {
         return Ok(Vec::new());
     }
-    let mut followers = list(engine, name, usize::MAX, false)?;
-    followers.retain(|follower| match &follower.properties[property].source {
-        PropertySource::Default => true,
-        PropertySource::Local | PropertySource::Received => follower.name == name,
-        PropertySource::Inherited { from } => names::depth_below(from, name).is_some(),
+    let mut followers = tree(engine, name)?;
+    followers.retain(|follower| match follower.properties.get(property).map(|it| &it.source) {
+        None => false,
+        Some(PropertySource::Default) => true,
+        Some(PropertySource::Local | PropertySource::Received) => follower.name == name,
+        Some(PropertySource::Inherited { from }) => names::depth_below(from, name).is_some(),
     });
     Ok(followers)
 }
@@ -151,6 +141,7 @@ pub(super) fn mount(
     at: Option<PathBuf>,
 ) -> Result<()> {
     let dataset = engine.dataset(name)?;
+    ensure!(dataset.volume.is_none(), "a volume has no files; `cenote serve` makes it a device");
     // Two mounts of a filesystem would each cache it, and miss the other's changes.
     ensure!(
         names::is_snapshot(name) || !mounts.holds(name),
@@ -164,4 +155,17 @@ pub(super) fn mount(
             .with_context(|| format!("no mountpoint set; use `cenote mount {name} DIR`"))?,
     };
     mounts.mount(placement)
+}
+
+pub(super) fn unmount(
+    engine: &Engine,
+    mounts: &mut Mounts,
+    at: PathBuf,
+    force: bool,
+) -> Result<()> {
+    mounts.vacate(&[at], force)?;
+    if let Err(error) = engine.finish_deferred_destroys() {
+        tracing::warn!(%error, "a snapshot marked for destruction stays for now");
+    }
+    Ok(())
 }

@@ -6,13 +6,17 @@
 
 mod caller;
 mod datasets;
+mod destroy;
 mod history;
 mod launch;
 mod mountpoints;
 mod mounts;
 mod open;
+mod seal;
 mod server;
 mod service;
+mod streams;
+mod versions;
 
 use std::sync::Arc;
 

@@ -12,13 +12,14 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use cenote_engine::{DatasetInfo, Engine};
-use cenote_fuse::{Mount, MountError};
+use cenote_engine::{DatasetInfo, DatasetType, Engine};
+use cenote_fuse::{Fences, Mount, MountError};
 
 use super::mountpoints;
+use super::seal::Seal;
 use crate::control::RunDir;
 use crate::control::protocol::MountReport;
-use crate::{names, properties};
+use crate::properties;
 
 /// A job that was just killed, or a passing `df`, holds a mount for a moment.
 const BUSY_PATIENCE: Duration = Duration::from_millis(500);
@@ -31,8 +32,8 @@ pub(super) struct Placement {
 impl Placement {
     /// A filesystem at its mount point, if it has one.
     pub fn usual(dataset: &DatasetInfo) -> Option<Self> {
-        let path =
-            properties::mountpoint(dataset).filter(|_| !names::is_snapshot(&dataset.name))?;
+        let has_files = dataset.kind == DatasetType::Filesystem && !dataset.is_incomplete;
+        let path = properties::mountpoint(dataset).filter(|_| has_files)?;
         Some(Self { dataset: dataset.name.clone(), path: path.to_owned() })
     }
 }
@@ -43,11 +44,15 @@ pub(super) struct Mounts {
     pool: String,
     /// Each comes after the one it is mounted in. Its path has no links in it.
     table: Vec<(Placement, Mount)>,
+    /// These two close the folders under the mounts that have stepped aside.
+    fences: Fences,
+    seals: Vec<Seal>,
 }
 
 impl Mounts {
     pub fn new(engine: Engine, run_dir: Arc<RunDir>) -> Self {
-        Self { pool: engine.status().pool.name, engine, run_dir, table: Vec::new() }
+        let (table, fences, seals) = Default::default();
+        Self { pool: engine.status().pool.name, engine, run_dir, table, fences, seals }
     }
 
     /// Notices what `umount` has removed.
@@ -57,6 +62,7 @@ impl Mounts {
                 self.remove(index);
             }
         }
+        self.reopen(|_| true);
     }
 
     pub fn holds(&self, dataset: &str) -> bool {
@@ -77,6 +83,69 @@ impl Mounts {
             requests: mount.requests(),
         };
         self.table.iter().map(describe).collect()
+    }
+
+    /// Like [`Self::vacate`], for mounts that may come back. Until [`Self::settle`], a job that
+    /// reaches one of their mount points gets an error, not the folder underneath.
+    pub fn step_aside(&mut self, roots: &[PathBuf], force: bool) -> Result<Vec<Placement>> {
+        for path in self.paths(|_| true) {
+            if !roots.iter().any(|root| path.starts_with(root)) {
+                continue;
+            }
+            self.fences.raise(&path);
+            let closed = match self.around(&path) {
+                Some((outer, dir)) => outer.expire_listing(dir),
+                None if self.seals.iter().any(|seal| seal.path == path) => Ok(()),
+                None => Seal::new(&path).map(|seal| self.seals.push(seal)),
+            };
+            if let Err(error) = closed {
+                tracing::debug!(?path, %error, "cannot close a mount point");
+            }
+        }
+        self.vacate(roots, force)
+    }
+
+    /// Ends a request: what has not been mounted again is not coming back.
+    pub fn settle(&mut self) {
+        self.reopen(|_| true);
+        self.seals.clear();
+        self.fences.let_lapse();
+    }
+
+    /// Opens the chosen mount points, unless something is mounted on them.
+    fn reopen(&mut self, chosen: impl Fn(&Path) -> bool) {
+        let table = &self.table;
+        let is_free = |path: &Path| chosen(path) && table.iter().all(|(at, _)| at.path != path);
+        self.fences.lower(is_free);
+        self.seals.retain(|seal| !is_free(&seal.path));
+    }
+
+    /// The filesystem has left its mount point for good.
+    pub fn abandon(&mut self, dataset: &DatasetInfo) {
+        self.reopen(|path| Some(path) == properties::mountpoint(dataset));
+        mountpoints::remove_implied_folder(dataset);
+    }
+
+    /// After a change, gives `placements` their datasets' new names, and takes them along with
+    /// the mount points of the filesystems that were as in `before`. One that had none is added.
+    pub fn follow(
+        &mut self,
+        placements: &mut Vec<Placement>,
+        before: &[DatasetInfo],
+        renamed: impl Fn(&str) -> String,
+    ) {
+        placements.iter_mut().for_each(|placement| placement.dataset = renamed(&placement.dataset));
+        for old in before.iter().rev() {
+            let Ok(new) = self.engine.dataset(&renamed(&old.name)) else { continue };
+            if properties::mountpoint(old) == properties::mountpoint(&new) {
+                continue;
+            }
+            let was_mounted = placements.extract_if(.., |at| at.dataset == new.name).count() > 0;
+            self.abandon(old);
+            if was_mounted || properties::mountpoint(old).is_none() {
+                placements.extend(Placement::usual(&new));
+            }
+        }
     }
 
     /// Unmounts all that is at or below `roots`, or, if something is in use, none of it.
@@ -130,7 +199,9 @@ impl Mounts {
             let (other, path) = (&other.dataset, path.display());
             bail!("'{other}' is mounted at '{path}'; unmount it or choose another mountpoint");
         }
-        let covered = self.vacate(std::slice::from_ref(&path), false)?;
+        let covered = self.step_aside(std::slice::from_ref(&path), false)?;
+        // Mounts come back outermost first, so these stay away, and the path leads through them.
+        self.reopen(|outer| path.starts_with(outer) && outer != path);
         let outcome = self.attach(Placement { dataset, path });
         self.record(None);
         self.restore(covered, outcome)
@@ -144,7 +215,7 @@ impl Mounts {
         mountpoints::clear_dead_below(real_path)?;
         self.record(Some(real_path));
         let mount = mountpoints::with_folders(&[path, real_path], || {
-            Ok(Mount::new(filesystem, dataset, real_path)?)
+            Ok(Mount::new(filesystem, dataset, real_path, self.fences.inside(path))?)
         })?;
         let signposted =
             self.enclosing(path).map(|(outer, dir)| outer.point(dir, Some(mount.path())));
@@ -155,7 +226,11 @@ impl Mounts {
     /// If a mount cannot be made at `path` because that is inside another: the other, and the
     /// rest of the path.
     fn enclosing<'a>(&self, path: &'a Path) -> Option<(&Mount, &'a Path)> {
-        let mut outward = self.table.iter().rev().filter(|_| !cenote_fuse::can_nest());
+        self.around(path).filter(|_| !cenote_fuse::can_nest())
+    }
+
+    fn around<'a>(&self, path: &'a Path) -> Option<(&Mount, &'a Path)> {
+        let mut outward = self.table.iter().rev().filter(|(outer, _)| outer.path != path);
         outward.find_map(|(outer, mount)| Some((mount, path.strip_prefix(&outer.path).ok()?)))
     }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::caller::{self, Caller, reply};
-use super::datasets;
 use super::service::Service;
+use super::{datasets, destroy, versions};
 use crate::control::protocol::{self, Call, MAX_REQUEST_BYTES, Request};
 use crate::host;
 
@@ -60,8 +60,8 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
         Request::Status => reply(stream, Ok(service.report())),
         Request::Damage => reply(stream, Ok(engine.damage())),
         Request::Mounts => reply(stream, service.with_mounts(|mounts| Ok(mounts.report()))),
-        Request::Datasets { root, depth, snapshots } => {
-            reply(stream, datasets::list(engine, &root, depth, snapshots));
+        Request::Datasets { root, listing } => {
+            reply(stream, engine.list(&root, listing).map_err(Into::into));
         }
         Request::Sync => reply(stream, engine.sync().map_err(Into::into)),
         Request::StartScrub => reply(stream, engine.start_scrub().map_err(Into::into)),
@@ -70,11 +70,11 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
         Request::Create { name, parents, settings } => {
             let create =
                 |mounts: &mut _| datasets::create(engine, mounts, &name, parents, &settings);
-            reply(stream, service.with_mounts(create));
+            reply(stream, service.with_mounts(create).map(drop));
         }
         Request::Snapshot { names } => reply(stream, engine.snapshot(&names).map_err(Into::into)),
         Request::Destroy { names, force } => {
-            let destroy = |mounts: &mut _| datasets::destroy(engine, mounts, &names, force);
+            let destroy = |mounts: &mut _| destroy::destroy(engine, mounts, &names, force);
             reply(stream, service.with_mounts(destroy));
         }
         Request::Set { name, changes } => {
@@ -87,8 +87,12 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
         }
         Request::MountAll => reply(stream, service.mount_all()),
         Request::Unmount { at, force } => {
-            reply(stream, service.with_mounts(|mounts| mounts.vacate(&[at], force).map(drop)));
+            reply(
+                stream,
+                service.with_mounts(|mounts| datasets::unmount(engine, mounts, at, force)),
+            );
         }
+        Request::Version(request) => versions::answer(stream, service, request),
         Request::Stop { destroy, force } => {
             let outcome = service.stop(destroy, force, || stream.record());
             let stopped = outcome.is_ok();

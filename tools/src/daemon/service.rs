@@ -10,6 +10,7 @@ use cenote_pool::Health;
 use cenote_pool::io::Devices;
 use parking_lot::Mutex;
 
+use super::datasets;
 use super::history::History;
 use super::mountpoints::remove_implied_folder;
 use super::mounts::{Mounts, Placement};
@@ -108,13 +109,15 @@ impl Service {
         let mut running = self.running.lock();
         let mounts = &mut running.as_mut().context(STOPPING)?.mounts;
         mounts.forget_unmounted();
-        action(mounts)
+        let outcome = action(mounts);
+        mounts.settle();
+        outcome
     }
 
     /// Mounts what it can, and returns a message for each of the rest.
     pub fn mount_all(&self) -> Result<Vec<String>> {
         self.with_mounts(|mounts| {
-            let datasets = self.engine.datasets();
+            let datasets = datasets::tree(&self.engine, &self.engine.status().pool.name)?;
             let unmounted = datasets.iter().filter(|dataset| !mounts.holds(&dataset.name));
             let placements = unmounted.filter_map(Placement::usual).collect();
             Ok(mounts.mount_each(placements))

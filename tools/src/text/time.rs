@@ -12,6 +12,10 @@ pub fn date(unix_seconds: i64, form: &str) -> String {
     }
 }
 
+pub fn clock() -> String {
+    date(Timestamp::now().as_second(), "%H:%M:%S")
+}
+
 pub fn duration(seconds: u64) -> String {
     format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }

@@ -1,0 +1,141 @@
+//! A command's end of `send` and `receive`.
+//!
+//! The stream does not pass through the control socket. The command hands over a descriptor, and
+//! then only listens. Its hanging up, for whatever reason, ends the transfer.
+
+use std::fs::File;
+use std::io::{self, BufReader, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, bail};
+use cenote_engine::SendPart;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
+use rustix::fs::OFlags;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use super::Client;
+use super::protocol::{self, Call, MAX_REPLY_BYTES, Reply, Request};
+use super::versions::{Event, VersionRequest};
+use crate::names;
+
+/// A whole frame, and the most that Linux allows anyone by default.
+const PIPE_BYTES: i32 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Out,
+    In,
+}
+
+pub struct Transfer<'a> {
+    client: &'a Client,
+    pool: &'a str,
+    control: BufReader<UnixStream>,
+    pub parts: Vec<SendPart>,
+}
+
+impl<'a> Transfer<'a> {
+    /// Returns once the daemon that holds `dataset` has accepted the request.
+    pub fn begin(client: &'a Client, dataset: &'a str, request: VersionRequest) -> Result<Self> {
+        let (pool, control) = (names::pool(dataset), client.connect_about(dataset)?);
+        let call =
+            Call { invocation: client.invocation.clone(), request: Request::Version(request) };
+        protocol::send(&control, &call).map_err(|error| client.explain(pool, error))?;
+        let mut transfer = Self { client, pool, control: BufReader::new(control), parts: vec![] };
+        let Event::Ready(parts) = transfer.next_event()? else {
+            bail!("the daemon answered out of turn");
+        };
+        Ok(Self { parts, ..transfer })
+    }
+
+    /// Returns the length of the stream, and the snapshots received.
+    pub fn run(
+        mut self,
+        stream: BorrowedFd<'_>,
+        direction: Direction,
+        mut moved: impl FnMut(u64, Option<&str>),
+    ) -> Result<(u64, Vec<String>)> {
+        let (handed, relay) = for_daemon(stream, direction).context("cannot use the stream")?;
+        pass(self.control.get_ref(), handed)
+            .map_err(|error| self.client.explain(self.pool, error))?;
+        let outcome = loop {
+            match self.next_event() {
+                Ok(Event::Moved { bytes, snapshot }) => moved(bytes, snapshot.as_deref()),
+                Ok(Event::Done { bytes, received }) => break Ok((bytes, received)),
+                Ok(Event::Ready(_)) => bail!("the daemon answered out of turn"),
+                Err(error) => break Err(error),
+            }
+        };
+        // A relay of the input may be waiting for bytes that nobody wants any more.
+        if let Some(relay) = relay.filter(|_| direction == Direction::Out) {
+            relay.join().expect("copying does not panic").context("cannot write the stream")?;
+        }
+        outcome
+    }
+
+    fn next_event(&mut self) -> Result<Event> {
+        protocol::receive_next::<Reply<Event>>(&mut self.control, MAX_REPLY_BYTES)
+            .map_err(|error| self.client.explain(self.pool, error))?
+            .map_err(anyhow::Error::msg)
+    }
+}
+
+type Relay = JoinHandle<io::Result<u64>>;
+
+/// A descriptor that cannot hold the daemon up: a plain file, or a pipe that does not block.
+/// Anything else is relayed through such a pipe. That includes a file on FUSE, which may be one of
+/// the daemon's own mounts.
+fn for_daemon(stream: BorrowedFd<'_>, direction: Direction) -> io::Result<(File, Option<Relay>)> {
+    let mut stream = File::from(stream.try_clone_to_owned()?);
+    let kind = stream.metadata()?.file_type();
+    if kind.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    let is_local = fstatfs(&stream)?.filesystem_type() != FUSE_SUPER_MAGIC;
+    if is_local && kind.is_file() {
+        return Ok((stream, None));
+    } else if is_local
+        && kind.is_fifo()
+        && let Ok(pipe) = reopen_pipe(&stream, direction)
+    {
+        return Ok((pipe, None));
+    }
+    let (mut reader, mut writer) = io::pipe()?;
+    Ok(match direction {
+        Direction::Out => {
+            let handed = reopen_pipe(&writer, direction)?;
+            (handed, Some(thread::spawn(move || io::copy(&mut reader, &mut stream))))
+        }
+        Direction::In => {
+            let handed = reopen_pipe(&reader, direction)?;
+            (handed, Some(thread::spawn(move || io::copy(&mut stream, &mut writer))))
+        }
+    })
+}
+
+/// `O_NONBLOCK` on the original would also apply to the shell and whoever else shares it.
+fn reopen_pipe(pipe: &impl AsRawFd, direction: Direction) -> io::Result<File> {
+    let reopened = File::options()
+        .read(direction == Direction::In)
+        .write(direction == Direction::Out)
+        .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
+        .open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?;
+    if fcntl(&reopened, FcntlArg::F_GETPIPE_SZ)? < PIPE_BYTES {
+        // A user who is over their allowance of pipe memory only loses speed.
+        let _ = fcntl(&reopened, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
+    }
+    Ok(reopened)
+}
+
+fn pass(control: &UnixStream, file: File) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (descriptors, mut rights) = ([file.as_fd()], SendAncillaryBuffer::new(&mut space));
+    rights.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(control, &[IoSlice::new(b"\n")], &mut rights, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
