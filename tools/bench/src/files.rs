@@ -25,7 +25,7 @@ impl Tree<'_> {
         self.root.join(format!("{:05}", file / self.files_per_directory))
     }
 
-    fn path(&self, file: u64) -> PathBuf {
+    pub fn path(&self, file: u64) -> PathBuf {
         let mut path = self.directory(file);
         path.push(format!("sample-{file:08}.bin"));
         path

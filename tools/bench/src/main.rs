@@ -14,6 +14,7 @@ mod scale;
 mod scenario;
 mod scratch;
 mod side;
+mod versions;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -38,6 +39,7 @@ fn main() -> Result<()> {
     if options.wants(Workload::Scale) {
         print!("\n{}", scale::measure(&options, &content)?);
     }
+    print!("{}", versions::measure_alone(&options, &content)?);
     Ok(())
 }
 

@@ -24,9 +24,26 @@ pub enum Workload {
     Read,
     Fsync,
     Snapshot,
+    Clone,
+    SnapshotLate,
+    CloneLate,
+    Replicate,
     Scrub,
     Scale,
+    Changes,
+    Hash,
+    ListSnapshots,
 }
+
+/// These take minutes, so they run only when named.
+const SLOW: [Workload; 6] = [
+    Workload::SnapshotLate,
+    Workload::CloneLate,
+    Workload::Scale,
+    Workload::Changes,
+    Workload::Hash,
+    Workload::ListSnapshots,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum SideName {
@@ -47,7 +64,8 @@ impl fmt::Display for SideName {
 #[derive(Parser)]
 #[command(after_help = "Example: scripts/bench --only list,epoch --files 20000 --rounds 5")]
 pub struct Options {
-    /// Workloads to run, separated by commas [default: all but scale]
+    /// Workloads to run, separated by commas [default: all but the late ones, scale, changes,
+    /// hash and list-snapshots]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Workload>,
     /// Run one side only
@@ -66,7 +84,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME=VALUE")]
     pub pool_property: Vec<String>,
 
-    /// Small files for create, list, epoch and snapshot
+    /// Small files for create, list, epoch, snapshot, clone and replicate
     #[arg(long, default_value_t = 100_000, value_parser = count())]
     pub files: u64,
     /// Small files for epoch-single, epoch-cached and delete
@@ -103,12 +121,21 @@ pub struct Options {
     /// Writes for fsync
     #[arg(long, default_value_t = 2000, value_parser = count())]
     pub syncs: u64,
-    /// Files for scale
+    /// Files for scale and changes
     #[arg(long, default_value_t = 1_000_000, value_parser = count())]
     pub scale_files: u64,
-    /// The size of a file for scale
+    /// The size of a file for scale and changes
     #[arg(long, default_value_t = 4, value_parser = transfer_kib())]
     pub scale_file_kib: u64,
+    /// Snapshots taken before snapshot-late and clone-late
+    #[arg(long, default_value_t = 10_000, value_parser = count())]
+    pub snapshots: u64,
+    /// Snapshots for list-snapshots, rounded up to a hundred
+    #[arg(long, default_value_t = 100_000, value_parser = count())]
+    pub listed_snapshots: u64,
+    /// The size of the file for hash
+    #[arg(long, default_value_t = 4096, value_parser = count())]
+    pub hash_mib: u64,
 
     /// The limit of the memory cgroup, which also holds the daemon; 0 for no cgroup
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u64).range(..=1 << 30))]
@@ -128,7 +155,7 @@ fn transfer_kib() -> clap::builder::RangedU64ValueParser {
 
 impl Options {
     pub fn wants(&self, workload: Workload) -> bool {
-        self.only.contains(&workload) || self.only.is_empty() && workload != Workload::Scale
+        self.only.contains(&workload) || self.only.is_empty() && !SLOW.contains(&workload)
     }
 
     pub fn confines(&self, data_bytes: u64) -> bool {

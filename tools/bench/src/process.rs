@@ -1,7 +1,7 @@
 //! Signals and child commands.
 
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -26,11 +26,34 @@ pub fn check_interrupt() -> Result<()> {
 /// Requires success and returns the standard output. The command gets a process group of its
 /// own, so that Ctrl-C cannot stop it halfway through making or releasing something.
 pub fn run(command: &mut Command) -> Result<String> {
-    let output = command.process_group(0).stdin(Stdio::null()).output();
-    let output = output.with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    Ok(String::from_utf8_lossy(&output(command)?).trim().to_owned())
+}
+
+pub fn output(command: &mut Command) -> Result<Vec<u8>> {
+    let child = start(command, Stdio::null())?;
+    finish(command, child)
+}
+
+/// `from | to`, of which both must succeed.
+pub fn pipe(from: &mut Command, to: &mut Command) -> Result<()> {
+    let mut writer = start(from, Stdio::null())?;
+    let reader = start(to, writer.stdout.take().context("the command has no output")?.into());
+    // The command keeps its input open, and the writer must notice if the reader leaves.
+    to.stdin(Stdio::null());
+    let read = reader.and_then(|reader| finish(to, reader));
+    read.and(finish(from, writer)).map(drop)
+}
+
+fn start(command: &mut Command, input: Stdio) -> Result<Child> {
+    command.process_group(0).stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))
+}
+
+fn finish(command: &Command, child: Child) -> Result<Vec<u8>> {
+    let output = child.wait_with_output()?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{command:?}: {}: {}", output.status, complaint.trim());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    Ok(output.stdout)
 }
 
 /// For failures during release, which must not stop the rest of it.

@@ -19,7 +19,7 @@ impl Report {
         for (&workload, sides) in &self.0 {
             let [btrfs, cenote] = sides;
             // Neighbours in time share the machine's mood, so ratios are taken round by round.
-            let is_duration = workload == Workload::Snapshot;
+            let is_duration = label(workload, options).ends_with("(ms)");
             let (above, below) = if is_duration { (btrfs, cenote) } else { (cenote, btrfs) };
             let mut ratios: Vec<f64> = above.iter().zip(below).map(|(a, b)| a / b).collect();
             ratios.sort_by(f64::total_cmp);
@@ -79,6 +79,15 @@ pub fn label(workload: Workload, options: &Options) -> String {
         Workload::Read => format!("Read {checkpoint_mib} MiB, cold (MiB/s)"),
         Workload::Fsync => "4 KiB append + fdatasync (per s)".into(),
         Workload::Snapshot => format!("Snapshot command, {files} files (ms)"),
+        Workload::Clone => format!("Clone command, {files} files (ms)"),
+        Workload::SnapshotLate => format!("Snapshot command after {} more (ms)", options.snapshots),
+        Workload::CloneLate => format!("Clone command after {} snapshots (ms)", options.snapshots),
+        Workload::Replicate => {
+            format!("Full send and receive, {files} files of {file_kib} KiB, cold (files/s)")
+        }
+        Workload::Changes => format!("10 files changed among {}", options.scale_files),
+        Workload::Hash => format!("A cold file of {} MiB", options.hash_mib),
+        Workload::ListSnapshots => format!("A pool with {} snapshots", options.listed_snapshots),
         Workload::Scrub => format!("Scrub both copies of {checkpoint_mib} MiB (GiB/s)"),
         Workload::Scale => {
             format!("Cenote with {} files of {} KiB", options.scale_files, options.scale_file_kib)

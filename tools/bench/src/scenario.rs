@@ -12,6 +12,7 @@ use crate::options::{KIB, MIB, Options};
 use crate::process::check_interrupt;
 use crate::report::median;
 use crate::side::Side;
+use crate::versions;
 
 const BLOCK_BYTES: u64 = 4 * KIB;
 /// One cached epoch is over too soon to time well.
@@ -29,8 +30,13 @@ type Steps = fn(&mut Run<'_>) -> Result<()>;
 /// The scenarios that the chosen workloads need.
 pub fn plan(options: &Options) -> Vec<Scenario> {
     let small = |files| stored_bytes(files, options.file_kib);
-    let all: [(&[Workload], u64, Steps); 5] = [
-        (&[Create, List, Epoch, Snapshot], small(options.files), many_files),
+    let all: [(&[Workload], u64, Steps); 6] = [
+        (
+            &[Create, List, Epoch, Snapshot, Clone, SnapshotLate, CloneLate],
+            small(options.files),
+            many_files,
+        ),
+        (&[Replicate], 2 * small(options.files), versions::replicate),
         (&[EpochSingle, EpochCached, Delete], small(options.few_files), few_files),
         (&[EpochLarge], stored_bytes(options.large_files, options.large_file_kib), large_files),
         (&[Write, Read, Scrub], options.checkpoint_mib * MIB, checkpoint),
@@ -133,7 +139,7 @@ fn many_files(run: &mut Run<'_>) -> Result<()> {
     if options.wants(Snapshot) {
         (run.record)(Snapshot, snapshot_milliseconds(run.side, "snapshot")?);
     }
-    Ok(())
+    versions::branch(run)
 }
 
 fn few_files(run: &mut Run<'_>) -> Result<()> {

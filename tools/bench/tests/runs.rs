@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 const TINY: &str = "--files 60 --few-files 30 --large-files 5 --files-per-directory 20 \
-    --checkpoint-mib 4 --syncs 5 --scale-files 60";
+    --checkpoint-mib 4 --syncs 5 --scale-files 60 --snapshots 3 --listed-snapshots 100 --hash-mib 4";
 
 struct Bench {
     child: Child,
@@ -53,8 +53,15 @@ impl Bench {
 #[test]
 fn every_workload_gets_a_ratio() {
     let table = Bench::start("--rounds 1").finish().unwrap();
-    assert_eq!(table.lines().filter(|line| line.contains(") | ")).count(), 12, "{table}");
+    assert_eq!(table.lines().filter(|line| line.contains(") | ")).count(), 14, "{table}");
     assert!(!table.contains("| - |"), "{table}");
+}
+
+#[test]
+fn the_slow_workloads_of_version_control_run() {
+    let only = "--only snapshot-late,clone-late,changes,hash,list-snapshots";
+    let table = Bench::start(&format!("--rounds 1 {only}")).finish().unwrap();
+    assert_eq!(table.matches("(ms) | ").count(), 11, "{table}");
 }
 
 #[test]

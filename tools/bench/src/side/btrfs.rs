@@ -67,6 +67,20 @@ impl Side for Btrfs<'_> {
         run(Command::new("btrfs").args(["subvolume", "snapshot", "-r"]).args(paths)).map(drop)
     }
 
+    fn clone_snapshot(&self, snapshot: &str, name: &str) -> Result<()> {
+        let paths = [snapshot, name].map(|name| self.mount_point.join(name));
+        run(Command::new("btrfs").args(["subvolume", "snapshot"]).args(paths)).map(drop)
+    }
+
+    fn replication(&self, snapshot: &str) -> Result<(Command, Command, PathBuf)> {
+        let (mut sender, mut receiver) = (Command::new("btrfs"), Command::new("btrfs"));
+        let folder = self.mount_point.join("received");
+        fs::create_dir(&folder)?;
+        sender.args(["send", "--proto", "0"]).arg(self.mount_point.join(snapshot));
+        receiver.arg("receive").arg(&folder);
+        Ok((sender, receiver, folder.join(snapshot)))
+    }
+
     fn scrub(&self) -> Result<()> {
         run(Command::new("btrfs").args(["scrub", "start", "-B"]).arg(self.mount_point)).map(drop)
     }

@@ -43,12 +43,20 @@ impl<'a> Cenote<'a> {
                 .args([POOL, "mirror"])
                 .args(&scratch.images),
         )?;
-        run(&mut this.command(&["create", &format!("{POOL}/{DATASET}")]))?;
+        run(&mut this.command(&["create", &this.dataset_name()]))?;
         require_mount(&this.root())?;
         Ok(this)
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn dataset_name(&self) -> String {
+        format!("{POOL}/{DATASET}")
+    }
+
+    pub fn snapshot_name(&self, name: &str) -> String {
+        format!("{}@{name}", self.dataset_name())
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
         command.env("CENOTE_RUN_DIR", self.scratch.run_folder.path()).args(arguments);
         command
@@ -89,7 +97,18 @@ impl Side for Cenote<'_> {
     }
 
     fn snapshot(&self, name: &str) -> Result<()> {
-        run(&mut self.command(&["snapshot", &format!("{POOL}/{DATASET}@{name}")])).map(drop)
+        run(&mut self.command(&["snapshot", &self.snapshot_name(name)])).map(drop)
+    }
+
+    fn clone_snapshot(&self, snapshot: &str, name: &str) -> Result<()> {
+        let (snapshot, name) = (self.snapshot_name(snapshot), format!("{POOL}/{name}"));
+        run(&mut self.command(&["clone", &snapshot, &name])).map(drop)
+    }
+
+    fn replication(&self, snapshot: &str) -> Result<(Command, Command, PathBuf)> {
+        let sender = self.command(&["send", &self.snapshot_name(snapshot)]);
+        let receiver = self.command(&["receive", &format!("{POOL}/received")]);
+        Ok((sender, receiver, self.scratch.mount_point.join("received")))
     }
 
     fn scrub(&self) -> Result<()> {

@@ -5,6 +5,7 @@ mod cenote;
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -24,6 +25,10 @@ pub trait Side {
     fn mount(&mut self) -> Result<()>;
     fn unmount(&mut self) -> Result<()>;
     fn snapshot(&self, name: &str) -> Result<()>;
+    /// Makes a writable copy, whose files are at `name` beside [`Self::root`].
+    fn clone_snapshot(&self, snapshot: &str, name: &str) -> Result<()>;
+    /// The two ends of a pipe that copies a snapshot within the mirror, and where the copy will be.
+    fn replication(&self, snapshot: &str) -> Result<(Command, Command, PathBuf)>;
     fn scrub(&self) -> Result<()>;
 
     fn sync(&self) -> Result<()> {
