@@ -160,7 +160,7 @@ struct Stream<'a> {
     control: &'a UnixStream,
     bytes: u64,
     snapshot: Option<String>,
-    reported: Instant,
+    next_report: Instant,
 }
 
 impl<'a> Stream<'a> {
@@ -175,7 +175,7 @@ impl<'a> Stream<'a> {
             bail!("the command passed no stream");
         };
         let file = passed.next().context("the daemon has too many open files")?.into();
-        Ok(Self { file, control, bytes: 0, snapshot: None, reported: Instant::now() })
+        Ok(Self { file, control, bytes: 0, snapshot: None, next_report: Instant::now() })
     }
 
     fn transfer(
@@ -184,7 +184,7 @@ impl<'a> Stream<'a> {
         mut call: impl FnMut(&File) -> io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
-            if self.reported.elapsed() >= REPORT_INTERVAL {
+            if Instant::now() >= self.next_report {
                 self.report()?;
             }
             match call(&self.file) {
@@ -200,7 +200,7 @@ impl<'a> Stream<'a> {
 
     /// A command that is not reading, perhaps because it was stopped, misses the report.
     fn report(&mut self) -> io::Result<()> {
-        self.reported = Instant::now();
+        self.next_report = Instant::now() + REPORT_INTERVAL;
         let mut polled = [PollFd::new(self.control, PollFlags::OUT)];
         retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))?;
         require_present(&polled[0])?;
