@@ -8,7 +8,7 @@ use cenote_tests::rig::{LoopDevice, Rig, Shape};
 use crate::sandbox::with_own_devices;
 
 /// Each case is a command, its exit code, and words that its message must hold.
-fn assert_refused(rig: &Rig, cases: &[(&str, i32, &[&str])]) {
+pub fn assert_refused(rig: &Rig, cases: &[(&str, i32, &[&str])]) {
     let state = || {
         let files = "find . -path ./run -prune -o -path ./devices -prune -o -type d -print \
                      -o -printf '%p %s %T@\\n' | sort";

@@ -15,3 +15,4 @@ mod posix;
 mod programs;
 mod round_trips;
 mod sandbox;
+mod versions;
