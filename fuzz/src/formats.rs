@@ -5,6 +5,7 @@
 use cenote_engine::ObjectId;
 use cenote_engine::format::catalogue::{self, Deadlist, DoomedTree, EngineRoot};
 use cenote_engine::format::dataset::DatasetRecord;
+use cenote_engine::format::history::HistoryEntry;
 use cenote_engine::format::inode::Inode;
 use cenote_engine::format::items::{self, Entry, Record, Target};
 use cenote_engine::format::key::Kind;
@@ -53,6 +54,7 @@ pub const DECODERS: &[(&str, RoundTrip)] = &[
     ("destroyed tree", round_trip!(DoomedTree::decode, |doomed| doomed.encode())),
     ("dead runs", round_trip!(catalogue::decode_runs, |runs| catalogue::encode_runs(&runs))),
     ("scrub", |bytes| Some(catalogue::encode_scrub(&catalogue::decode_scrub(bytes).ok()?))),
+    ("history", round_trip!(HistoryEntry::decode, |entry| entry.encode())),
     ("inode", round_trip!(|bytes| Inode::decode(ObjectId::ROOT, bytes), |inode| inode.encode())),
     ("link", round_trip!(items::decode_link, |directory| items::encode_link(directory))),
     ("pairs", round_trip!(items::decode_pairs, |pairs| items::encode_pairs(pairs.clone()))),
@@ -183,6 +185,7 @@ fn sample_item(kind: Kind, value: &[u8], add: &mut impl FnMut(&str, &[u8])) {
         Kind::DEADLIST => add("deadlist", value),
         Kind::DOOMED_TREE => add("destroyed tree", value),
         Kind::DEAD_RUNS => add("dead runs", value),
+        Kind::HISTORY => add("history", value),
         Kind::POOL_PROPERTIES => add("properties", value),
         Kind::SCRUB => add("scrub", value),
         _ => assert!(value.is_empty(), "no decoder is fuzzed for {kind:?}"),

@@ -35,6 +35,7 @@ impl Catalogue {
             Kind::DATASET => self.index(DatasetId(key.object), DatasetRecord::decode(value)?),
             Kind::DEADLIST => self.index_deadlist(key.object, Deadlist::decode(value)?),
             Kind::DAMAGE => _ = self.damage.insert((DatasetId(key.object), ObjectId(key.offset))),
+            Kind::HISTORY => self.history.load(key.object, value)?,
             Kind::POOL_PROPERTIES => self.pool_properties = decode_properties(value)?,
             Kind::SCRUB => self.last_scrub = Some(decode_scrub(value)?),
             Kind::DOOMED_TREE => {

@@ -9,6 +9,7 @@ mod history;
 mod info;
 mod load;
 mod names;
+mod pool_history;
 mod properties;
 mod sharing;
 mod usage;
@@ -65,6 +66,7 @@ pub struct Catalogue {
     shared: BTreeMap<u64, SharedRun>,
     damage: DamageSet,
     pool_properties: Properties,
+    history: pool_history::History,
     last_scrub: Option<ScrubStatus>,
 }
 

@@ -42,6 +42,8 @@ impl Kind {
     pub const DOOMED_TREE: Self = Self(28);
     /// First sector, 0: sectors that more than one pointer names.
     pub const SHARED: Self = Self(29);
+    /// Number, 0: an entry of the pool's history.
+    pub const HISTORY: Self = Self(31);
     /// Deadlist, number: some of its runs.
     pub const DEAD_RUNS: Self = Self(32);
 

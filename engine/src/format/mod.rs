@@ -5,6 +5,7 @@
 
 pub mod catalogue;
 pub mod dataset;
+pub mod history;
 pub mod inode;
 pub mod items;
 pub mod key;

@@ -88,6 +88,7 @@ impl Specimen {
 fn live(engine: &Engine) -> Result<()> {
     let note = [("user:note".to_owned(), "kept".to_owned())];
     engine.set_pool_property("cachesize", "auto")?;
+    engine.record_history(Some(0), "host", "cenote pool create")?;
     engine.start_scrub()?;
     while engine.scrub_step()? {}
     for name in ["tank/plain", "tank/gone"] {

@@ -8,6 +8,7 @@ mod crashes;
 mod damage;
 mod full_pool;
 mod heap;
+mod history;
 mod mounted;
 mod races;
 mod roots;
