@@ -1,23 +1,52 @@
-//! Incompressible file content that costs nothing to make and little to check.
+//! File content, noise or real text, that costs nothing to make and little to check.
+
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
+use walkdir::WalkDir;
 
 use crate::options::{KIB, MAX_TRANSFER_KIB};
 
-const PAGE_BYTES: usize = 4096;
+pub const PAGE_BYTES: usize = 4096;
 const LINE_BYTES: usize = 64;
 /// How many different pieces there are. A prime, so that no regular stride maps two to one.
 const STARTS: u64 = 262_139;
+const BLOCK_BYTES: usize = STARTS as usize * LINE_BYTES + (MAX_TRANSFER_KIB * KIB) as usize;
+/// Text may repeat beyond this distance, which no compressor on either side looks across.
+const MIN_TEXT_BYTES: usize = 2 << 20;
+/// So that no single file sets the compression ratio.
+const MAX_TEXT_FILE_BYTES: u64 = 256 * KIB;
 
-/// One block of noise. Each numbered piece is a window into it.
+/// One block of noise or text. Each numbered piece is a window into it.
 pub struct Content(Vec<u8>);
 
 impl Content {
     pub fn new() -> Self {
-        let longest = (MAX_TRANSFER_KIB * KIB) as usize;
-        let mut noise = vec![0; STARTS as usize * LINE_BYTES + longest];
+        let mut noise = vec![0; BLOCK_BYTES];
         fastrand::Rng::with_seed(1).fill(&mut noise);
         Self(noise)
+    }
+
+    /// The first text files below `folder`, in order of their names.
+    pub fn text(folder: &Path) -> Result<Self> {
+        let entries = WalkDir::new(folder).same_file_system(true).sort_by_file_name();
+        let mut text = Vec::new();
+        for entry in entries.into_iter().flatten() {
+            if entry.metadata().is_ok_and(|at| at.is_file() && at.len() <= MAX_TEXT_FILE_BYTES) {
+                let file = fs::read_to_string(entry.path()).ok();
+                text.extend(file.filter(|file| !file.contains('\0')).unwrap_or_default().bytes());
+            }
+            if text.len() >= BLOCK_BYTES {
+                break;
+            }
+        }
+        ensure!(
+            text.len() >= MIN_TEXT_BYTES,
+            "{folder:?} has under {} MiB of text files; choose another --text-from",
+            MIN_TEXT_BYTES >> 20
+        );
+        Ok(Self(text.into_iter().cycle().take(BLOCK_BYTES).collect()))
     }
 
     /// Consecutive pieces lie far apart, so that short ones do not compress against each other.

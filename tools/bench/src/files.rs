@@ -21,7 +21,7 @@ pub struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    fn directory(&self, file: u64) -> PathBuf {
+    pub fn directory(&self, file: u64) -> PathBuf {
         self.root.join(format!("{:05}", file / self.files_per_directory))
     }
 
@@ -87,14 +87,17 @@ pub struct Stream<'a> {
     pub path: PathBuf,
     pub size_bytes: u64,
     pub transfer_bytes: usize,
+    /// The number of its first piece of content, which tells streams apart.
+    pub first_piece: u64,
     pub content: &'a Content,
 }
 
 impl Stream<'_> {
     /// The number and length of each transfer.
-    fn transfers(&self) -> impl Iterator<Item = (u64, usize)> {
+    pub fn transfers(&self) -> impl Iterator<Item = (u64, usize)> {
         let starts = (0..self.size_bytes).step_by(self.transfer_bytes);
-        (0..).zip(starts.map(|start| self.transfer_bytes.min((self.size_bytes - start) as usize)))
+        (self.first_piece..)
+            .zip(starts.map(|start| self.transfer_bytes.min((self.size_bytes - start) as usize)))
     }
 
     /// Calls `after_each` after every transfer, and `fsync` at the end.
@@ -109,9 +112,13 @@ impl Stream<'_> {
     }
 
     pub fn read(&self) -> Result<()> {
-        let (mut file, mut buffer) = (File::open(&self.path)?, vec![0; self.transfer_bytes]);
+        self.read_from(File::open(&self.path)?, &mut vec![0; self.transfer_bytes])
+    }
+
+    /// `buffer` holds one transfer.
+    pub fn read_from(&self, mut file: File, buffer: &mut [u8]) -> Result<()> {
         self.transfers().try_for_each(|(number, len)| {
-            fill(&mut file, &mut buffer)
+            fill(&mut file, buffer)
                 .and_then(|bytes| self.content.verify(number, len, bytes))
                 .with_context(|| format!("reading piece {number} of {:?}", self.path))
         })
@@ -126,7 +133,7 @@ pub fn require_mount(path: &Path) -> Result<()> {
 }
 
 /// Reads until the buffer is full or the file ends.
-fn fill<'a>(file: &mut File, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+pub fn fill<'a>(file: &mut File, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
     check_interrupt()?;
     let mut filled = 0;
     while filled < buffer.len() {
@@ -139,7 +146,7 @@ fn fill<'a>(file: &mut File, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
 }
 
 /// Gives each of `threads` a consecutive share of `0..count`.
-fn share_out(
+pub fn share_out(
     count: u64,
     threads: u64,
     work: impl Fn(Range<u64>) -> Result<()> + Sync,

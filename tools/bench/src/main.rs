@@ -4,9 +4,13 @@
 //! scenario. Whatever is set up is released by a `Drop`, and a signal only makes the next step
 //! fail, so an error and Ctrl-C leave by the same path as success.
 
+mod bulk;
 mod cgroup;
+mod chart;
 mod content;
 mod files;
+mod growth;
+mod mlperf;
 mod options;
 mod process;
 mod report;
@@ -34,12 +38,20 @@ fn main() -> Result<()> {
     let content = Content::new();
     let scenarios = scenario::plan(&options);
     if !scenarios.is_empty() {
-        print!("{}", compare(&options, &scenarios, &content)?.table(&options));
+        let report = compare(&options, &scenarios, &content)?;
+        print!("{}", report.table(&options));
+        if let Some(path) = &options.chart {
+            std::fs::write(path, chart::draw(&report.bars(&options)))
+                .with_context(|| format!("cannot write the chart to {path:?}"))?;
+        }
     }
     if options.wants(Workload::Scale) {
         print!("\n{}", scale::measure(&options, &content)?);
     }
     print!("{}", versions::measure_alone(&options, &content)?);
+    if options.wants(Workload::Growth) {
+        print!("\n{}", growth::measure(&options, &content)?);
+    }
     Ok(())
 }
 

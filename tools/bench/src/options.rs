@@ -16,12 +16,22 @@ pub enum Workload {
     List,
     Epoch,
     EpochSingle,
+    EpochSnapshot,
     EpochCached,
     EpochLarge,
     Create,
     Delete,
     Write,
     Read,
+    ReadDirect,
+    ReadMapped,
+    WriteText,
+    ReadText,
+    MlperfSamples,
+    MlperfImages,
+    MlperfShards,
+    MlperfSave,
+    MlperfRestore,
     Fsync,
     Snapshot,
     Clone,
@@ -33,16 +43,18 @@ pub enum Workload {
     Changes,
     Hash,
     ListSnapshots,
+    Growth,
 }
 
 /// These take minutes, so they run only when named.
-const SLOW: [Workload; 6] = [
+const SLOW: [Workload; 7] = [
     Workload::SnapshotLate,
     Workload::CloneLate,
     Workload::Scale,
     Workload::Changes,
     Workload::Hash,
     Workload::ListSnapshots,
+    Workload::Growth,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -65,7 +77,7 @@ impl fmt::Display for SideName {
 #[command(after_help = "Example: scripts/bench --only list,epoch --files 20000 --rounds 5")]
 pub struct Options {
     /// Workloads to run, separated by commas [default: all but the late ones, scale, changes,
-    /// hash and list-snapshots]
+    /// hash, list-snapshots and growth]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Workload>,
     /// Run one side only
@@ -84,10 +96,14 @@ pub struct Options {
     #[arg(long, value_name = "NAME=VALUE")]
     pub pool_property: Vec<String>,
 
+    /// Also draw the ratios in this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+
     /// Small files for create, list, epoch, snapshot, clone and replicate
     #[arg(long, default_value_t = 100_000, value_parser = count())]
     pub files: u64,
-    /// Small files for epoch-single, epoch-cached and delete
+    /// Small files for epoch-single, epoch-snapshot, epoch-cached, delete and growth
     #[arg(long, default_value_t = 20_000, value_parser = count())]
     pub few_files: u64,
     /// The size of a small file
@@ -112,12 +128,21 @@ pub struct Options {
     #[arg(long)]
     pub unlisted: bool,
 
-    /// The size of the file for write, read and scrub
+    /// The size of the file for write, scrub, and the read and text workloads
     #[arg(long, default_value_t = 2048, value_parser = count())]
     pub checkpoint_mib: u64,
     /// The size of each read and write of that file
     #[arg(long, default_value_t = 1024, value_parser = transfer_kib())]
     pub transfer_kib: u64,
+    /// A folder of real text files, which the text workloads write one after another
+    #[arg(long, default_value = "/usr")]
+    pub text_from: PathBuf,
+    /// The size of each MLPerf-shaped dataset, and of the checkpoint of all its ranks
+    #[arg(long, default_value_t = 2048, value_parser = count())]
+    pub mlperf_mib: u64,
+    /// The size of a sample for mlperf-samples, and of a shard for mlperf-shards
+    #[arg(long, default_value_t = 150, value_parser = count())]
+    pub sample_mb: u64,
     /// Writes for fsync
     #[arg(long, default_value_t = 2000, value_parser = count())]
     pub syncs: u64,
@@ -136,11 +161,14 @@ pub struct Options {
     /// The size of the file for hash
     #[arg(long, default_value_t = 4096, value_parser = count())]
     pub hash_mib: u64,
+    /// The size of the pool that growth ages
+    #[arg(long, default_value_t = 4096, value_parser = value_parser!(u64).range(128..=1 << 30))]
+    pub aged_mib: u64,
 
     /// The limit of the memory cgroup, which also holds the daemon; 0 for no cgroup
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u64).range(..=1 << 30))]
     pub memory_mib: u64,
-    /// Workloads with at least this much data run in the cgroup (scale never does)
+    /// Workloads with at least this much data run in the cgroup (scale and growth never do)
     #[arg(long, default_value_t = 1024)]
     confine_from_mib: u64,
 }

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::bulk::MAPPING_THREADS;
+use crate::chart::Bar;
+use crate::mlperf::{IMAGE_KIB, RANKS};
 use crate::options::{Options, SideName, Workload};
 
 /// For each workload and side, one figure a round.
@@ -17,12 +20,7 @@ impl Report {
         let mut table = String::from("| Workload | btrfs | Cenote | Ratio | Range of ratio |\n");
         table += "|---|--:|--:|--:|--:|\n";
         for (&workload, sides) in &self.0 {
-            let [btrfs, cenote] = sides;
-            // Neighbours in time share the machine's mood, so ratios are taken round by round.
-            let is_duration = label(workload, options).ends_with("(ms)");
-            let (above, below) = if is_duration { (btrfs, cenote) } else { (cenote, btrfs) };
-            let mut ratios: Vec<f64> = above.iter().zip(below).map(|(a, b)| a / b).collect();
-            ratios.sort_by(f64::total_cmp);
+            let ([btrfs, cenote], ratios) = (sides, ratios(&label(workload, options), sides));
             let ratio = match (median(&ratios), ratios.first(), ratios.last()) {
                 (Some(middle), Some(low), Some(high)) => {
                     format!("{middle:.2} | {low:.2}-{high:.2}")
@@ -35,6 +33,25 @@ impl Report {
         }
         table + &format!("\nMedians; rounds: {}. A ratio above 1 favours Cenote.\n", options.rounds)
     }
+
+    /// The workloads that both sides ran.
+    pub fn bars(&self, options: &Options) -> Vec<Bar> {
+        let bars = self.0.iter().filter_map(|(&workload, sides)| {
+            let ratios = ratios(&label(workload, options), sides);
+            let range = (*ratios.first()?, *ratios.last()?);
+            Some(Bar { label: label(workload, options), ratio: median(&ratios)?, range })
+        });
+        bars.collect()
+    }
+}
+
+/// Lowest first. Neighbours in time share the machine's mood, so they are taken round by round.
+fn ratios(label: &str, [btrfs, cenote]: &[Vec<f64>; 2]) -> Vec<f64> {
+    let is_duration = label.ends_with("(ms)");
+    let (above, below) = if is_duration { (btrfs, cenote) } else { (cenote, btrfs) };
+    let mut ratios: Vec<f64> = above.iter().zip(below).map(|(a, b)| a / b).collect();
+    ratios.sort_by(f64::total_cmp);
+    ratios
 }
 
 pub fn median(figures: &[f64]) -> Option<f64> {
@@ -56,6 +73,7 @@ pub fn figure(value: f64) -> String {
 
 pub fn label(workload: Workload, options: &Options) -> String {
     let Options { files, few_files, file_kib, readers, writers, checkpoint_mib, .. } = options;
+    let sample_mb = options.sample_mb;
     let first = if options.unlisted { "First epoch, unlisted" } else { "First epoch" };
     let epoch = |kind: &str, count: &u64, kib: &u64, readers: &u64| {
         let plural = if *readers == 1 { "" } else { "s" };
@@ -65,6 +83,9 @@ pub fn label(workload: Workload, options: &Options) -> String {
         Workload::List => format!("List and stat {files} files, cold (entries/s)"),
         Workload::Epoch => epoch(first, files, file_kib, readers),
         Workload::EpochSingle => epoch(first, few_files, file_kib, &1),
+        Workload::EpochSnapshot => {
+            epoch(&format!("{first} from a snapshot"), few_files, file_kib, &1)
+        }
         Workload::EpochCached => epoch("Later epochs", few_files, file_kib, readers),
         Workload::EpochLarge => {
             epoch(first, &options.large_files, &options.large_file_kib, readers)
@@ -77,6 +98,28 @@ pub fn label(workload: Workload, options: &Options) -> String {
         Workload::Delete => format!("Delete a tree of {few_files} files and sync (files/s)"),
         Workload::Write => format!("Write {checkpoint_mib} MiB and fsync (MiB/s)"),
         Workload::Read => format!("Read {checkpoint_mib} MiB, cold (MiB/s)"),
+        Workload::ReadDirect => format!("Read {checkpoint_mib} MiB, cold, O_DIRECT (MiB/s)"),
+        Workload::ReadMapped => format!(
+            "Read {checkpoint_mib} MiB, cold, {MAPPING_THREADS} threads on one mapping (MiB/s)"
+        ),
+        Workload::WriteText => {
+            format!("Write {checkpoint_mib} MiB of text and fsync, compressed (MiB/s)")
+        }
+        Workload::ReadText => {
+            format!("Read {checkpoint_mib} MiB of text, cold, compressed (MiB/s)")
+        }
+        Workload::MlperfSamples => {
+            format!("MLPerf-shaped: epoch of {sample_mb} MB samples (MiB/s)")
+        }
+        Workload::MlperfImages => {
+            format!("MLPerf-shaped: epoch of {IMAGE_KIB} KiB images (files/s)")
+        }
+        Workload::MlperfShards => {
+            format!("MLPerf-shaped: epoch of {sample_mb} MB tar shards (samples/s)")
+        }
+        Workload::MlperfSave => format!("MLPerf-shaped: {RANKS} ranks save a checkpoint (MiB/s)"),
+        Workload::MlperfRestore => format!("MLPerf-shaped: {RANKS} ranks load it, cold (MiB/s)"),
+        Workload::Growth => format!("Cenote with {few_files} files of {file_kib} KiB"),
         Workload::Fsync => "4 KiB append + fdatasync (per s)".into(),
         Workload::Snapshot => format!("Snapshot command, {files} files (ms)"),
         Workload::Clone => format!("Clone command, {files} files (ms)"),

@@ -12,12 +12,13 @@ use crate::options::{KIB, MIB, Options};
 use crate::process::check_interrupt;
 use crate::report::median;
 use crate::side::Side;
-use crate::versions;
+use crate::{bulk, mlperf, versions};
 
 const BLOCK_BYTES: u64 = 4 * KIB;
 /// One cached epoch is over too soon to time well.
 const CACHED_EPOCHS: u64 = 5;
 const SNAPSHOTS: u64 = 11;
+const TREE: &str = "tree";
 
 pub struct Scenario {
     /// How much it stores, which decides the size of the images and the use of the cgroup.
@@ -30,7 +31,8 @@ type Steps = fn(&mut Run<'_>) -> Result<()>;
 /// The scenarios that the chosen workloads need.
 pub fn plan(options: &Options) -> Vec<Scenario> {
     let small = |files| stored_bytes(files, options.file_kib);
-    let all: [(&[Workload], u64, Steps); 6] = [
+    let (large, dataset) = (options.checkpoint_mib * MIB, mlperf::stored_bytes(options));
+    let all: [(&[Workload], u64, Steps); _] = [
         (
             &[Create, List, Epoch, Snapshot, Clone, SnapshotLate, CloneLate],
             small(options.files),
@@ -38,8 +40,14 @@ pub fn plan(options: &Options) -> Vec<Scenario> {
         ),
         (&[Replicate], 2 * small(options.files), versions::replicate),
         (&[EpochSingle, EpochCached, Delete], small(options.few_files), few_files),
+        (&[EpochSnapshot], small(options.few_files), frozen_files),
         (&[EpochLarge], stored_bytes(options.large_files, options.large_file_kib), large_files),
-        (&[Write, Read, Scrub], options.checkpoint_mib * MIB, checkpoint),
+        (&[Write, Read, ReadDirect, ReadMapped, Scrub], large, checkpoint),
+        (&[WriteText, ReadText], large, bulk::text),
+        (&[MlperfSamples], dataset, mlperf::samples),
+        (&[MlperfImages], dataset, mlperf::images),
+        (&[MlperfShards], dataset, mlperf::shards),
+        (&[MlperfSave, MlperfRestore], dataset, mlperf::checkpoint),
         (&[Fsync], options.syncs * BLOCK_BYTES, log),
     ];
     all.into_iter()
@@ -64,7 +72,7 @@ pub fn tree<'a>(
     files: u64,
     file_kib: u64,
 ) -> Tree<'a> {
-    let (root, file_bytes) = (side.root().join("tree"), (file_kib * KIB) as usize);
+    let (root, file_bytes) = (side.root().join(TREE), (file_kib * KIB) as usize);
     Tree { root, files, file_bytes, files_per_directory: options.files_per_directory, content }
 }
 
@@ -89,7 +97,7 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// Always does the work, which later steps may need, and records its rate if that is wanted.
-    fn time(
+    pub fn time(
         &mut self,
         workload: Workload,
         amount: f64,
@@ -102,20 +110,44 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn tree(&self, files: u64, file_kib: u64) -> Tree<'a> {
-        tree(self.side, self.options, self.content, files, file_kib)
-    }
-
-    fn stream(&self, size_bytes: u64, transfer_bytes: u64) -> Stream<'a> {
-        let (path, content) = (self.side.root().join("stream"), self.content);
-        Stream { path, size_bytes, transfer_bytes: transfer_bytes as usize, content }
-    }
-
-    fn first_epoch(&mut self, workload: Workload, tree: &Tree<'_>, readers: u64) -> Result<()> {
+    /// Does the work with empty caches, if it is wanted.
+    pub fn time_cold(
+        &mut self,
+        workload: Workload,
+        amount: f64,
+        work: impl FnOnce(&dyn Side) -> Result<()>,
+    ) -> Result<()> {
         if !self.options.wants(workload) {
             return Ok(());
         }
         self.side.make_cold()?;
+        self.time(workload, amount, work)
+    }
+
+    pub fn tree(&self, files: u64, file_kib: u64) -> Tree<'a> {
+        tree(self.side, self.options, self.content, files, file_kib)
+    }
+
+    pub fn stream(&self, size_bytes: u64, transfer_bytes: u64) -> Stream<'a> {
+        let (path, content) = (self.side.root().join("stream"), self.content);
+        Stream {
+            path,
+            size_bytes,
+            transfer_bytes: transfer_bytes as usize,
+            first_piece: 0,
+            content,
+        }
+    }
+
+    pub fn first_epoch(&mut self, workload: Workload, tree: &Tree<'_>, readers: u64) -> Result<()> {
+        if !self.options.wants(workload) {
+            return Ok(());
+        }
+        self.side.make_cold()?;
+        self.epoch(workload, tree, readers)
+    }
+
+    fn epoch(&mut self, workload: Workload, tree: &Tree<'_>, readers: u64) -> Result<()> {
         if !self.options.unlisted {
             tree.list_and_stat()?;
         }
@@ -131,10 +163,7 @@ fn many_files(run: &mut Run<'_>) -> Result<()> {
         tree.create(options.writers)?;
         side.sync()
     })?;
-    if options.wants(List) {
-        run.side.make_cold()?;
-        run.time(List, tree.files as f64, |_| tree.list_and_stat())?;
-    }
+    run.time_cold(List, tree.files as f64, |_| tree.list_and_stat())?;
     run.first_epoch(Epoch, &tree, options.readers)?;
     if options.wants(Snapshot) {
         (run.record)(Snapshot, snapshot_milliseconds(run.side, "snapshot")?);
@@ -153,14 +182,19 @@ fn few_files(run: &mut Run<'_>) -> Result<()> {
         let order: Vec<u64> = (1..=CACHED_EPOCHS).flat_map(|seed| tree.shuffled(seed)).collect();
         run.time(EpochCached, order.len() as f64, |_| tree.read(&order, options.readers))?;
     }
-    if options.wants(Delete) {
-        run.side.make_cold()?;
-        run.time(Delete, tree.files as f64, |side| {
-            fs::remove_dir_all(&tree.root)?;
-            side.sync()
-        })?;
-    }
-    Ok(())
+    run.time_cold(Delete, tree.files as f64, |side| {
+        fs::remove_dir_all(&tree.root)?;
+        side.sync()
+    })
+}
+
+fn frozen_files(run: &mut Run<'_>) -> Result<()> {
+    let tree = run.tree(run.options.few_files, run.options.file_kib);
+    tree.create(run.options.writers)?;
+    run.side.snapshot("frozen")?;
+    run.side.make_cold()?;
+    let root = run.side.mount_snapshot("frozen")?.join(TREE);
+    run.epoch(EpochSnapshot, &Tree { root, ..tree }, 1)
 }
 
 fn large_files(run: &mut Run<'_>) -> Result<()> {
@@ -174,15 +208,10 @@ fn checkpoint(run: &mut Run<'_>) -> Result<()> {
     let stream = run.stream(options.checkpoint_mib * MIB, options.transfer_kib * KIB);
     let mebibytes = options.checkpoint_mib as f64;
     run.time(Write, mebibytes, |_| stream.write(|_| Ok(())))?;
-    if options.wants(Read) {
-        run.side.make_cold()?;
-        run.time(Read, mebibytes, |_| stream.read())?;
-    }
-    if options.wants(Scrub) {
-        run.side.make_cold()?;
-        run.time(Scrub, 2.0 * mebibytes / 1024.0, |side| side.scrub())?;
-    }
-    Ok(())
+    run.time_cold(Read, mebibytes, |_| stream.read())?;
+    run.time_cold(ReadDirect, mebibytes, |_| bulk::read_direct(&stream))?;
+    run.time_cold(ReadMapped, mebibytes, |_| bulk::read_mapped(&stream))?;
+    run.time_cold(Scrub, 2.0 * mebibytes / 1024.0, |side| side.scrub())
 }
 
 fn log(run: &mut Run<'_>) -> Result<()> {

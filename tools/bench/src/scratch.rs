@@ -28,6 +28,10 @@ pub struct Scratch {
 impl Scratch {
     /// Makes images that `data_bytes` leave at least half empty.
     pub fn new(parent: &Path, data_bytes: u64, content: &Content) -> Result<Self> {
+        Self::with_images_of(parent, 2 * data_bytes + OVERHEAD_BYTES, content)
+    }
+
+    pub fn with_images_of(parent: &Path, image_bytes: u64, content: &Content) -> Result<Self> {
         let mut private = tempfile::Builder::new();
         private.prefix("cenote-bench-").permissions(Permissions::from_mode(0o700));
         let folder = (parent.canonicalize().and_then(|parent| private.tempdir_in(parent)))
@@ -36,7 +40,7 @@ impl Scratch {
         let mount_point = folder.path().join("mount");
         fs::create_dir(&mount_point)?;
 
-        let image_bytes = (2 * data_bytes + OVERHEAD_BYTES).next_multiple_of(WRITE_BYTES);
+        let image_bytes = image_bytes.next_multiple_of(WRITE_BYTES);
         let space = rustix::fs::statvfs(folder.path())?;
         let wanted = format!("two images of {} MiB in {parent:?}", image_bytes / MIB);
         ensure!(

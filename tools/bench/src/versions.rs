@@ -142,8 +142,14 @@ fn hash(
     record: Record<'_>,
 ) -> Result<()> {
     let (path, size_bytes) = (pool.root().join("checkpoint"), options.hash_mib * MIB);
-    Stream { path: path.clone(), size_bytes, transfer_bytes: MIB as usize, content }
-        .write(|_| Ok(()))?;
+    Stream {
+        path: path.clone(),
+        size_bytes,
+        transfer_bytes: MIB as usize,
+        first_piece: 0,
+        content,
+    }
+    .write(|_| Ok(()))?;
     let on_file = |mut command: Command| {
         command.arg(&path);
         command

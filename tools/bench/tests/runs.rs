@@ -9,7 +9,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 const TINY: &str = "--files 60 --few-files 30 --large-files 5 --files-per-directory 20 \
-    --checkpoint-mib 4 --syncs 5 --scale-files 60 --snapshots 3 --listed-snapshots 100 --hash-mib 4";
+    --checkpoint-mib 4 --syncs 5 --scale-files 60 --snapshots 3 --listed-snapshots 100 --hash-mib 4 \
+    --mlperf-mib 4 --sample-mb 1";
 
 struct Bench {
     child: Child,
@@ -18,11 +19,16 @@ struct Bench {
 
 impl Bench {
     fn start(arguments: &str) -> Self {
+        Self::start_with(arguments, [])
+    }
+
+    fn start_with<const N: usize>(arguments: &str, paths: [&str; N]) -> Self {
         // The comma and the space would break a path that was pasted into options or a shell.
         let folder =
             TempDir::with_prefix_in("a, b", env!("CARGO_TARGET_TMPDIR")).expect("a folder");
         let child = Command::new(env!("CARGO_BIN_EXE_cenote-bench"))
             .args(TINY.split_whitespace().chain(arguments.split_whitespace()))
+            .args(paths)
             .arg("--dir")
             .arg(folder.path())
             .stdout(Stdio::piped())
@@ -52,8 +58,11 @@ impl Bench {
 
 #[test]
 fn every_workload_gets_a_ratio() {
-    let table = Bench::start("--rounds 1").finish().unwrap();
-    assert_eq!(table.lines().filter(|line| line.contains(") | ")).count(), 14, "{table}");
+    let chart = format!("{}/chart.svg", env!("CARGO_TARGET_TMPDIR"));
+    let table = Bench::start_with("--rounds 1 --chart", [&chart]).finish().unwrap();
+    let rows = table.lines().filter(|line| line.contains(") | ")).count();
+    assert_eq!(rows, 24, "{table}");
+    assert_eq!(fs::read_to_string(chart).unwrap().matches("<title>").count(), rows);
     assert!(!table.contains("| - |"), "{table}");
 }
 
@@ -68,6 +77,13 @@ fn the_slow_workloads_of_version_control_run() {
 fn scale_reports_the_daemons_memory() {
     let table = Bench::start("--only scale").finish().unwrap();
     assert_eq!(table.matches("peak memory").count(), 2, "{table}");
+}
+
+#[test]
+fn growth_fills_the_pool_and_compares_costs() {
+    let table = Bench::start("--only growth --rounds 1 --aged-mib 128").finish().unwrap();
+    assert!(table.contains("| Aged to 8"), "{table}");
+    assert_eq!(table.matches("x)").count(), 8, "{table}");
 }
 
 #[test]

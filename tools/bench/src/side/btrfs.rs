@@ -18,6 +18,7 @@ pub struct Btrfs<'a> {
     devices: Vec<LoopDevice>,
     uuid: String,
     mounted: bool,
+    compression: &'static str,
 }
 
 impl<'a> Btrfs<'a> {
@@ -27,6 +28,7 @@ impl<'a> Btrfs<'a> {
             devices: Vec::new(),
             uuid: fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().into(),
             mounted: false,
+            compression: "no",
         };
         for image in &scratch.images {
             this.devices.push(attach(image)?);
@@ -48,7 +50,11 @@ impl Side for Btrfs<'_> {
     }
 
     fn mount(&mut self) -> Result<()> {
-        let options = format!("noatime,nodiscard,device={}", self.devices[1].path().display());
+        let options = format!(
+            "noatime,nodiscard,compress={},device={}",
+            self.compression,
+            self.devices[1].path().display()
+        );
         run(Command::new("mount")
             .args(["-t", "btrfs", "-o", &options])
             .args([self.devices[0].path(), self.mount_point]))?;
@@ -79,6 +85,15 @@ impl Side for Btrfs<'_> {
         sender.args(["send", "--proto", "0"]).arg(self.mount_point.join(snapshot));
         receiver.arg("receive").arg(&folder);
         Ok((sender, receiver, folder.join(snapshot)))
+    }
+
+    fn mount_snapshot(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.mount_point.join(name))
+    }
+
+    fn compress(&mut self) -> Result<()> {
+        self.compression = "lzo";
+        self.make_cold()
     }
 
     fn scrub(&self) -> Result<()> {

@@ -111,6 +111,18 @@ impl Side for Cenote<'_> {
         Ok((sender, receiver, self.scratch.mount_point.join("received")))
     }
 
+    fn mount_snapshot(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.scratch.mount_point.join(name);
+        fs::create_dir_all(&folder)?;
+        run(self.command(&["mount", &format!("{POOL}/{DATASET}@{name}")]).arg(&folder))?;
+        require_mount(&folder).map(|()| folder)
+    }
+
+    /// It does so by default.
+    fn compress(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn scrub(&self) -> Result<()> {
         run(&mut self.command(&["pool", "scrub", "-w", POOL])).map(drop)
     }

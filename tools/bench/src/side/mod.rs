@@ -29,6 +29,10 @@ pub trait Side {
     fn clone_snapshot(&self, snapshot: &str, name: &str) -> Result<()>;
     /// The two ends of a pipe that copies a snapshot within the mirror, and where the copy will be.
     fn replication(&self, snapshot: &str) -> Result<(Command, Command, PathBuf)>;
+    /// Returns where its files can be read, until the next unmount.
+    fn mount_snapshot(&self, name: &str) -> Result<PathBuf>;
+    /// Has new files compressed by the side's fast codec.
+    fn compress(&mut self) -> Result<()>;
     fn scrub(&self) -> Result<()>;
 
     fn sync(&self) -> Result<()> {
