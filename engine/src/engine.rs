@@ -9,7 +9,7 @@ use cenote_pool::{ImportOptions, Pool, PoolSpec, PoolState};
 use crate::admin::initial_properties;
 use crate::catalogue::{Catalogue, validate_pool_name};
 use crate::env::Env;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::catalogue::{DatasetId, EngineRoot};
 use crate::format::dataset::DatasetKind;
 use crate::fs::Filesystem;
@@ -61,6 +61,7 @@ impl Engine {
                 (DatasetId::POOL, ""),
                 owner,
                 properties,
+                None,
             )
         })?;
         // A session serves from its second commit on.
@@ -245,6 +246,8 @@ impl Engine {
     /// Opens a filesystem or a snapshot, which cannot be destroyed while the handle lives.
     pub fn open(&self, name: &str) -> Result<Filesystem> {
         let id = self.shared.catalogue.read().resolve_whole(name)?;
-        Filesystem::open(&self.shared, id)
+        let files = Filesystem::open(&self.shared, id)?;
+        let is_volume = files.dataset.settings.load().volume.is_some();
+        if is_volume { Err(Error::rejected("a volume has no files")) } else { Ok(files) }
     }
 }

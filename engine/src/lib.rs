@@ -27,6 +27,7 @@ mod signals;
 mod stream;
 mod tree;
 mod types;
+mod volume;
 mod workers;
 
 pub use catalogue::{normalize_property, validate_pool_name};
@@ -44,3 +45,4 @@ pub use report::*;
 pub use send::{SendOptions, SendPart, Sender, resumed_snapshot};
 pub use signals::Worker;
 pub use types::*;
+pub use volume::{NewVolume, Volume};

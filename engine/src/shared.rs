@@ -1,7 +1,7 @@
 //! The state that every part of a running engine shares.
 //!
-//! Locks are taken in the order of the fields that hold them. Only `committer`, `log_turn` and
-//! `scrub_turn` are held over I/O, and no file operation takes those unless it must wait anyway.
+//! Locks are taken in the order of the fields that hold them. Only `committer` and the
+//! turns are held over I/O, and no file operation takes those unless it must wait anyway.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -44,6 +44,8 @@ pub struct Shared {
     /// Changes only while every open dataset is locked.
     pub open_txg: AtomicU64,
     pub scrub_turn: Mutex<Option<Scrub>>,
+    /// Held by a change of a volume's size, from before its commit until after.
+    pub resize_turn: Mutex<()>,
     /// Held while a group is written, during which the catalogue may point at unwritten nodes.
     pub committer: Mutex<Option<Frozen>>,
     pub log_turn: Mutex<()>,
@@ -68,6 +70,7 @@ impl Shared {
             stream: Stream::default(),
             open_txg: pool.next_txg().0.into(),
             scrub_turn: Mutex::default(),
+            resize_turn: Mutex::default(),
             committer: Mutex::default(),
             log_turn: Mutex::default(),
             catalogue: RwLock::new(catalogue),

@@ -126,6 +126,13 @@ pub enum Seek {
     Hole,
 }
 
+/// A run of a volume that is all stored, or all a hole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub bytes: u64,
+    pub is_hole: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct DirEntry {
     /// Resumes the listing after this entry. Stable, and always above 2.

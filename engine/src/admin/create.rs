@@ -9,7 +9,7 @@ use crate::dataset::{FIRST_ID, Staged};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::catalogue::{DatasetId, Properties};
-use crate::format::dataset::{Contents, DatasetKind, DatasetRecord};
+use crate::format::dataset::{Contents, DatasetKind, DatasetRecord, VolumeShape};
 use crate::format::key::Kind;
 use crate::fs::new_inode;
 use crate::reserve::Claim;
@@ -35,7 +35,7 @@ impl Engine {
         self.put_within_limits(catalogue, None, record)
     }
 
-    /// Adds a filesystem holding an empty top directory.
+    /// Adds a filesystem holding an empty top directory, or a volume holding an empty file.
     pub(crate) fn add_filesystem(
         &self,
         catalogue: &mut Catalogue,
@@ -43,22 +43,24 @@ impl Engine {
         place: (DatasetId, &str),
         owner: Owner,
         properties: Properties,
+        volume: Option<VolumeShape>,
     ) -> Result<DatasetId> {
         let (shared, txg) = (&self.shared, self.shared.open_txg());
         let hash_seed = shared.env.entropy.next_u64();
-        let contents = Contents { next_object: FIRST_ID, hash_seed, ..Contents::default() };
+        let contents = Contents { next_object: FIRST_ID, hash_seed, volume, ..Contents::default() };
         let record = self.new_record(kind, place, txg);
         let now = record.created;
         let id = self.add_head(catalogue, DatasetRecord { contents, properties, ..record })?;
         let top = NewFile {
-            kind: FileKind::Directory,
+            kind: volume.map_or(FileKind::Directory, |_| FileKind::File),
             permissions: 0o755,
             umask: 0,
             owner,
             device: 0,
             target: &[],
         };
-        let top = new_inode(ObjectId::ROOT, &top, catalogue.settings(id).record_bytes, now, txg);
+        let record_bytes = volume.map_or(catalogue.settings(id).record_bytes, |it| it.block_bytes);
+        let top = new_inode(ObjectId::ROOT, &top, record_bytes, now, txg);
         let mut dataset = shared.new_dataset(catalogue, id);
         let state = dataset.state.get_mut();
         state.open.set(Kind::INODE.key(ObjectId::ROOT.0, 0), Staged::Value(top.encode()));
@@ -77,7 +79,7 @@ impl Engine {
         let properties = initial_properties(properties)?;
         self.edit(self.turn_with_room(name, 1, Claim::Ordinary)?, |catalogue| {
             let place = catalogue.vacancy(name, DatasetKind::Filesystem)?;
-            self.add_filesystem(catalogue, DatasetKind::Filesystem, place, owner, properties)
+            self.add_filesystem(catalogue, DatasetKind::Filesystem, place, owner, properties, None)
                 .map(drop)
         })
     }

@@ -12,12 +12,17 @@ const MAX_HOLDS: usize = 256;
 impl Engine {
     /// Sets each property that has a value; the others are inherited again.
     pub fn set_properties(&self, name: &str, changes: &[(String, Option<String>)]) -> Result<()> {
+        self.around_resize(name, changes, || self.store_properties(name, changes))
+    }
+
+    fn store_properties(&self, name: &str, changes: &[(String, Option<String>)]) -> Result<()> {
         // A new quota or reservation is judged by what has been committed.
         self.shared.commit_changes()?;
         // Giving up a reservation is one way out of a full pool.
         self.edit(self.turn_with_room(name, 1, Claim::Writeback)?, |catalogue| {
             let id = catalogue.resolve_whole(name)?;
             let mut record = catalogue.record(id).clone();
+            let changes = self.reshape((id, &mut record), changes)?;
             let changes = changes.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
             changes.clone().for_each(|(name, _)| drop(record.received.remove(name)));
             let properties = change_properties(record.properties, record.kind, changes)?;

@@ -96,7 +96,7 @@ fn check_name(name: &str) -> Result<()> {
     )))
 }
 
-fn parse_record_bytes(value: &str) -> Option<u32> {
+pub fn parse_record_bytes(value: &str) -> Option<u32> {
     let bytes: usize = value.parse().ok()?;
     (bytes.is_power_of_two() && (SECTOR_BYTES..=MAX_RECORD_BYTES).contains(&bytes))
         .then_some(bytes as u32)
@@ -171,6 +171,11 @@ pub fn change_properties<'a>(
 }
 
 impl Catalogue {
+    /// Whether a property means nothing for a volume.
+    pub fn is_for_files(name: &str) -> bool {
+        ["mountpoint", "recordsize", "quota", "refquota"].contains(&name)
+    }
+
     pub fn properties(&self, id: DatasetId) -> BTreeMap<String, Property> {
         let name = self.full_name(id);
         let mut all = BTreeMap::new();
@@ -209,6 +214,8 @@ impl Catalogue {
         }
         if self.record(id).kind == DatasetKind::Snapshot {
             all.retain(|property, _| is_user_property(property));
+        } else if self.record(id).contents.volume.is_some() {
+            all.retain(|property, _| !Self::is_for_files(property));
         }
         all
     }
@@ -224,6 +231,7 @@ impl Catalogue {
                 .unwrap_or(DEFAULT_RECORD_BYTES),
             read_only: value("readonly") == Some("on")
                 || self.record(id).kind == DatasetKind::Snapshot,
+            volume: self.record(id).contents.volume,
         }
     }
 }

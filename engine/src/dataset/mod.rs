@@ -29,7 +29,7 @@ pub use transaction::{Prepared, Transaction};
 pub use view::{Attempt, FileRecord, Found, Loaded, Stop, View};
 
 use crate::format::catalogue::DatasetId;
-use crate::format::dataset::{DatasetKind, DatasetRecord};
+use crate::format::dataset::{DatasetKind, DatasetRecord, VolumeShape};
 use crate::format::node::TreeRoot;
 use crate::types::ObjectId;
 
@@ -38,6 +38,7 @@ pub struct Settings {
     pub compression: Compression,
     pub record_bytes: u32,
     pub read_only: bool,
+    pub volume: Option<VolumeShape>,
 }
 
 /// What quotas and reservations leave a dataset, as of the last commit.

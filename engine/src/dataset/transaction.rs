@@ -15,6 +15,7 @@ use crate::format::log::{Change, Patch};
 pub struct Prepared<'d> {
     /// A patch comes with the content it starts from.
     changes: Vec<(Change<'d>, Option<Arc<Buffer>>)>,
+    streams_all: bool,
 }
 
 pub struct Transaction<'a, 'd> {
@@ -24,11 +25,16 @@ pub struct Transaction<'a, 'd> {
 
 impl<'a, 'd> Transaction<'a, 'd> {
     pub fn new(view: View<'a>) -> Self {
-        Self { view, prepared: Prepared { changes: Vec::new() } }
+        Self { view, prepared: Prepared { changes: Vec::new(), streams_all: false } }
     }
 
     pub fn finish(self) -> Prepared<'d> {
         self.prepared
+    }
+
+    /// Its records are not likely to change again soon, wherever in them it writes.
+    pub fn stream_all(&mut self) {
+        self.prepared.streams_all = true;
     }
 
     pub fn has_patches(&self) -> bool {
@@ -115,7 +121,8 @@ impl<'d> Prepared<'d> {
                     }
                     let record =
                         Arc::new(patched(&patch, base.unwrap_or_default(), compression, dirty));
-                    if patch.offset as usize + patch.data.len() == patch.record_bytes as usize {
+                    let end = patch.offset as usize + patch.data.len();
+                    if self.streams_all || end == patch.record_bytes as usize {
                         finished.push((Arc::downgrade(&record), patch.record_bytes));
                     }
                     overlay.set(patch.key, Staged::Record(record));

@@ -142,6 +142,8 @@ pub struct DatasetRecord {
     pub is_destroy_deferred: bool,
     /// Without one, an unfinished receive is thrown away.
     pub resume: Option<Box<ResumePoint>>,
+    /// How the daemon serves a volume, in its own words.
+    pub exports: String,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -184,6 +186,7 @@ impl DatasetRecord {
         put_sized(&mut out, &encode_properties(&self.properties));
         put_sized(&mut out, &encode_properties(&self.received));
         put_sized(&mut out, &self.resume.as_ref().map_or(Vec::new(), |point| point.encode()));
+        put_sized(&mut out, self.exports.as_bytes());
         for (tag, &taken) in &self.holds {
             put_sized(&mut out, tag.as_bytes());
             out.extend_from_slice(StoredTime::from(taken).as_bytes());
@@ -221,6 +224,7 @@ impl DatasetRecord {
                 [] => None,
                 point => Some(ResumePoint::decode(point)?.into()),
             },
+            exports: cursor.take_text()?,
             holds: BTreeMap::new(),
         };
         while !cursor.is_empty() {

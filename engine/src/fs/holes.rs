@@ -11,7 +11,7 @@ use crate::format::inode::Inode;
 use crate::format::key::{Key, Kind};
 use crate::format::log::Patch;
 use crate::reserve::Claim;
-use crate::types::{Allocate, MAX_FILE_BYTES, ObjectId, Seek};
+use crate::types::{Allocate, Extent, MAX_FILE_BYTES, ObjectId, Seek};
 
 static ZEROS: [u8; cenote_pool::MAX_RECORD_BYTES] = [0; cenote_pool::MAX_RECORD_BYTES];
 
@@ -84,11 +84,7 @@ impl Filesystem {
                     if inode.version != version {
                         return Ok((None, Claim::Ordinary));
                     }
-                    punch(transaction, &mut inode, hole, bytes)?;
-                    // A rewritten edge may take more rows than the hole frees.
-                    let limit =
-                        if transaction.has_patches() { Claim::Writeback } else { Claim::Freeing };
-                    freed = (bytes > 0).then(|| inode.removal_claim(&transaction.view).max(limit));
+                    freed = punch(transaction, &mut inode, hole, bytes)?;
                 }
                 finish(transaction, inode, freed).map(|(value, claim)| (Some(value), claim))
             })?;
@@ -96,6 +92,60 @@ impl Filesystem {
                 return Ok(value);
             }
         }
+    }
+
+    /// Makes `bytes` a hole in bounded steps, each of them atomic. A step counts its records under
+    /// the lock, so writes elsewhere in the file, however many, never make it start again.
+    pub(crate) fn punch_in_steps(&self, id: ObjectId, mut bytes: Range<u64>) -> Result<()> {
+        let (now, step) = (self.now(), self.shared.env.limits.step_items.div_ceil(16));
+        while !bytes.is_empty() {
+            bytes.start = self.change(id, |transaction| {
+                let mut inode = transaction.inode(id)?.require_file()?;
+                let whole = whole_records(&inode, &bytes);
+                let mut keys =
+                    Kind::RECORD.key(id.0, whole.start)..Kind::RECORD.key(id.0, whole.end);
+                let (mut hole, mut records, mut whole_bytes) = (bytes.clone(), 0, 0);
+                while let Some((key, found)) = transaction.view.next(&mut keys)? {
+                    if records == step {
+                        hole.end = key.offset;
+                        break;
+                    }
+                    whole_bytes += u64::from(found.into_record()?.plain_bytes());
+                    records += 1;
+                }
+                let claim = punch(transaction, &mut inode, &hole, whole_bytes)?;
+                inode.note_modified(now);
+                transaction.put_inode(&inode)?;
+                Ok((hole.end, claim.unwrap_or(Claim::Ordinary)))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Up to `limit` alternating runs of records and holes, from the start of `bytes`.
+    pub(crate) fn extents(
+        &self,
+        id: ObjectId,
+        bytes: Range<u64>,
+        limit: usize,
+    ) -> Result<Vec<Extent>> {
+        let record_bytes = u64::from(self.attributes(id)?.record_bytes);
+        let (mut extents, mut reached) = (Vec::<Extent>::new(), bytes.start);
+        let mut extend = |end: u64, is_hole| {
+            let bytes = end.min(bytes.end).saturating_sub(reached);
+            reached += bytes;
+            match extents.last_mut() {
+                Some(last) if last.is_hole == is_hole => last.bytes += bytes,
+                _ => extents.extend((bytes > 0).then_some(Extent { bytes, is_hole })),
+            }
+            extents.len() <= limit
+        };
+        self.for_records(id, bytes.start / record_bytes * record_bytes..bytes.end, |key, _| {
+            extend(key.offset, true) && extend(key.offset + record_bytes, false)
+        })?;
+        extend(bytes.end, true);
+        extents.truncate(limit);
+        Ok(extents)
     }
 
     pub fn allocate(
@@ -160,12 +210,13 @@ impl Filesystem {
 }
 
 /// Drops the records wholly in `hole`, which hold `whole_bytes`, and trims or zeroes the edges.
+/// Returns the claim that applies, if it dropped any.
 fn punch(
     transaction: &mut Transaction<'_, '_>,
     inode: &mut Inode,
     hole: &Range<u64>,
     whole_bytes: u64,
-) -> Attempt<()> {
+) -> Attempt<Option<Claim>> {
     let (id, record_bytes) = (inode.id(), inode.attributes.record_bytes);
     let whole = whole_records(inode, hole);
     let mut removed = whole_bytes;
@@ -192,5 +243,7 @@ fn punch(
         }
     }
     inode.attributes.filled_bytes = inode.attributes.filled_bytes.saturating_sub(removed);
-    Ok(())
+    // A rewritten edge may take more rows than the hole frees.
+    let limit = if transaction.has_patches() { Claim::Writeback } else { Claim::Freeing };
+    Ok((whole_bytes > 0).then(|| inode.removal_claim(&transaction.view).max(limit)))
 }

@@ -5,6 +5,7 @@
 
 mod acl;
 mod attributes;
+mod batch;
 mod copy;
 mod create;
 mod digest;
@@ -37,8 +38,8 @@ use crate::types::{ObjectId, SpaceUsage, Timestamp};
 /// A cheap handle to a filesystem or a snapshot.
 #[derive(Clone)]
 pub struct Filesystem {
-    shared: Arc<Shared>,
-    dataset: Arc<Dataset>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) dataset: Arc<Dataset>,
     _in_use: Arc<()>,
 }
 

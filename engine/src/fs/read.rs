@@ -43,11 +43,12 @@ impl Deref for FileData {
     }
 }
 
-/// Copies what `content` has at `offset`; the rest of `into` stays zeros.
+/// Copies what `content` has at `offset`, and zeros after its end.
 fn copy_from(content: &[u8], offset: usize, into: &mut [u8]) {
     let content = content.get(offset..).unwrap_or_default();
-    let len = content.len().min(into.len());
-    into[..len].copy_from_slice(&content[..len]);
+    let (into, rest) = into.split_at_mut(content.len().min(into.len()));
+    into.copy_from_slice(&content[..into.len()]);
+    rest.fill(0);
 }
 
 impl Filesystem {
@@ -98,34 +99,49 @@ impl Filesystem {
         bytes: Range<u64>,
         records: &[Option<FileRecord>],
     ) -> Result<FileData> {
-        let (pool, sector) = (&self.shared.pool, SECTOR_BYTES as u64);
+        let sector = SECTOR_BYTES as u64;
         let sectors = bytes.start / sector * sector..bytes.end.next_multiple_of(sector);
         let mut buffer = Buffer::zeroed((sectors.end - sectors.start) as usize);
-        let (mut rest, mut fetches) = (&mut buffer[..], Vec::new());
-        for ((_, within), record) in pieces(sectors.clone(), file.record_bytes).zip(records) {
+        let pieces = pieces(sectors.clone(), file.record_bytes).map(|piece| piece.1);
+        let mut fetches = self.plan_read(pieces.zip(records), &mut buffer, true)?;
+        self.shared.pool.fetch(&mut fetches).into_iter().collect::<Result<(), _>>()?;
+        let range = (bytes.start - sectors.start) as usize..(bytes.end - sectors.start) as usize;
+        Ok(FileData { source: Source::Own(buffer), range })
+    }
+
+    /// Fills `rest` with whole sectors of consecutive records, but for the fetches it returns.
+    ///
+    /// A compressed record is decoded whole. With `keep_decoded`, one that is wanted in part is
+    /// cached, since the kernel will not hold the remainder.
+    pub(super) fn plan_read<'a>(
+        &self,
+        pieces: impl Iterator<Item = (Range<u32>, &'a Option<FileRecord>)>,
+        mut rest: &'a mut [u8],
+        keep_decoded: bool,
+    ) -> Result<Vec<Fetch<'a>>> {
+        let (pool, mut fetches) = (&self.shared.pool, Vec::new());
+        for (within, record) in pieces {
             let (offset, into);
             (offset, (into, rest)) = (within.start as usize, rest.split_at_mut(within.len()));
-            let pointer = match record {
-                None => continue,
-                Some(record) if offset >= record.plain_bytes() as usize => continue,
+            let pointer = match record.as_ref().filter(|found| within.start < found.plain_bytes()) {
                 Some(FileRecord::OnDevices(pointer, _)) => pointer,
-                Some(record) => {
-                    copy_from(record.at_hand().ok_or(PoolError::Damaged)?, offset, into);
+                record => {
+                    let content = record.map_or(Some(&[][..]), FileRecord::at_hand);
+                    copy_from(content.ok_or(PoolError::Damaged)?, offset, into);
                     continue;
                 }
             };
             let padded = (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
             let len = into.len().min(padded - offset);
-            if pointer.codec == Codec::Plain || len == padded {
-                fetches.push(Fetch { pointer, offset, into: &mut into[..len] });
+            if pointer.codec == Codec::Plain || len == padded || !keep_decoded {
+                let (into, past_end) = into.split_at_mut(len);
+                past_end.fill(0);
+                fetches.push(Fetch { pointer, offset, into });
             } else {
-                // A compressed record is decoded whole, and the kernel will not hold the rest.
                 let load = || Ok(Arc::from(&pool.read(pointer)?[..]));
                 copy_from(&pool.cache().get_or_load(Class::Data, pointer, load)?, offset, into);
             }
         }
-        pool.fetch(&mut fetches).into_iter().collect::<Result<(), _>>()?;
-        let range = (bytes.start - sectors.start) as usize..(bytes.end - sectors.start) as usize;
-        Ok(FileData { source: Source::Own(buffer), range })
+        Ok(fetches)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Filesystem;
 use super::inodes::Items;
-use crate::dataset::FileRecord;
+use crate::dataset::{FileRecord, Transaction};
 use crate::error::{Error, Result};
 use crate::format::key::Kind;
 use crate::format::log::Patch;
@@ -15,7 +15,7 @@ use crate::types::{MAX_FILE_BYTES, ObjectId, WriteOptions};
 pub(super) fn pieces(
     mut bytes: Range<u64>,
     record_bytes: u32,
-) -> impl Iterator<Item = (u64, Range<u32>)> {
+) -> impl Iterator<Item = (u64, Range<u32>)> + Clone {
     let record_bytes = u64::from(record_bytes);
     std::iter::from_fn(move || {
         let start = bytes.start / record_bytes * record_bytes;
@@ -40,6 +40,18 @@ impl Filesystem {
         data: &[u8],
         options: WriteOptions,
     ) -> Result<()> {
+        self.write_with(id, offset, data, options, |_, old| old)
+    }
+
+    /// `before_patch` may replace a record that is about to change with its content.
+    pub(super) fn write_with(
+        &self,
+        id: ObjectId,
+        offset: u64,
+        data: &[u8],
+        options: WriteOptions,
+        mut before_patch: impl FnMut(&mut Transaction<'_, '_>, Option<FileRecord>) -> Option<FileRecord>,
+    ) -> Result<()> {
         let end = offset.checked_add(data.len() as u64).filter(|&end| end <= MAX_FILE_BYTES);
         let (end, now) = (end.ok_or(Error::FileTooLarge)?, self.now());
         let claim = if options.writeback { Claim::Writeback } else { Claim::Ordinary };
@@ -60,7 +72,7 @@ impl Filesystem {
                 let new_bytes =
                     if leaves_nothing && is_zeros(data) { 0 } else { old_bytes.max(within.end) };
                 if new_bytes > 0 {
-                    let record_bytes = file.record_bytes;
+                    let (record_bytes, old) = (file.record_bytes, before_patch(transaction, old));
                     transaction.patch(
                         Patch { key, record_bytes, new_bytes, offset: within.start, data },
                         old,

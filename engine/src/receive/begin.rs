@@ -212,8 +212,14 @@ impl Receiver<'_> {
             if self.find(name).is_none() && engine.dataset(name).is_err() {
                 engine.edit(engine.turn_with_room(name, 1, Claim::Ordinary)?, |catalogue| {
                     let (place, owner) = (self.vacancy(catalogue, name)?, self.options.owner);
-                    let id =
-                        engine.add_filesystem(catalogue, kind, place, owner, Properties::new())?;
+                    let id = engine.add_filesystem(
+                        catalogue,
+                        kind,
+                        place,
+                        owner,
+                        Properties::new(),
+                        None,
+                    )?;
                     if kind == DatasetKind::Receiving {
                         self.adopt(catalogue, name, id);
                     }
