@@ -62,6 +62,15 @@ pub fn for_dataset(settings: &[Setting]) -> Result<Vec<Setting>> {
         let repeated = stored.iter().any(|(earlier, _)| earlier == name);
         ensure!(!repeated, "property '{name}' specified multiple times");
         let value = match name.as_str() {
+            // What these may be depends on the volume, so the engine checks them as it sets them.
+            "volsize" => {
+                stored.push((name.clone(), size::parse(value)?.to_string()));
+                continue;
+            }
+            "refreservation" if value == "auto" => {
+                stored.push((name.clone(), value.clone()));
+                continue;
+            }
             "recordsize" => size::parse(value)?.to_string(),
             limit if LIMITS.contains(&limit) && value != "none" => size::parse(value)?.to_string(),
             _ => value.clone(),

@@ -9,8 +9,10 @@ use crate::properties::{self, Setting};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Make a filesystem, mounted below its parent
-    #[command(after_help = "Example:\n  cenote create -p -o compression=off tank/data/images")]
+    /// Make a filesystem, mounted below its parent, or a volume
+    #[command(after_help = "Examples:
+  cenote create -p -o compression=off tank/data/images
+  cenote create -V 100G tank/vol")]
     Create {
         /// Make missing parents too, and succeed if it exists
         #[arg(short)]
@@ -18,6 +20,8 @@ pub enum Command {
         /// Set a property; `cenote set --help` lists them
         #[arg(short = 'o', value_name = "PROPERTY=VALUE", value_parser = properties::split)]
         settings: Vec<Setting>,
+        #[command(flatten)]
+        volume: super::volume::NewVolume,
         filesystem: String,
     },
     /// Destroy a dataset, snapshots or a bookmark, and free the space
@@ -53,7 +57,8 @@ pub enum Command {
   quota           a size or none: the most it may use, with snapshots and descendants
   refquota        the same, for its own files alone
   reservation     a size or none: space kept for it, with snapshots and descendants
-  refreservation  the same, for its own files alone
+  refreservation  the same, for its own files alone; for a volume also auto
+  volsize         a volume's size; shrinking it drops the data past the new end
   Any name with a colon is a property of your own.
 
 Example:

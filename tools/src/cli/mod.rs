@@ -3,6 +3,7 @@
 pub mod dataset;
 pub mod pool;
 pub mod versions;
+pub mod volume;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -47,6 +48,8 @@ pub enum Command {
         #[arg(value_name = "SNAPSHOT|DIR")]
         target: PathBuf,
     },
+    #[command(flatten)]
+    Volume(volume::Command),
     /// What `pool create` and `pool import` start. Its orders arrive on the standard input
     #[command(hide = true)]
     Daemon { pool: String },

@@ -8,17 +8,19 @@ use cenote_engine::PropertySource;
 use super::{columns, listing, mount};
 use crate::cli::dataset::{Command, Destroy};
 use crate::cli::versions::reach;
+use crate::cli::volume::NewVolume;
 use crate::control::Client;
 use crate::control::protocol::Request;
 use crate::control::versions::{DestroyPlan, VersionRequest};
+use crate::control::volumes::VolumeRequest;
 use crate::names;
 use crate::properties::{self, Setting};
 use crate::text::{self, Exit, escape, size};
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
-        Command::Create { parents, settings, filesystem } => {
-            create(client, &filesystem, parents, &settings)
+        Command::Create { parents, settings, volume, filesystem } => {
+            create(client, &filesystem, parents, settings, volume)
                 .with_context(|| format!("cannot create '{filesystem}'"))
         }
         Command::Destroy(arguments) => destroy(client, &arguments)
@@ -58,15 +60,26 @@ fn changes(settings: &[Setting]) -> Result<Vec<(String, Option<String>)>> {
     Ok(checked(settings)?.into_iter().map(|(property, value)| (property, Some(value))).collect())
 }
 
-fn create(client: &Client, name: &str, parents: bool, settings: &[Setting]) -> Result<()> {
+fn create(
+    client: &Client,
+    name: &str,
+    parents: bool,
+    mut settings: Vec<Setting>,
+    volume: NewVolume,
+) -> Result<()> {
     ensure!(!names::is_snapshot(name), "'@' marks a snapshot; take one with `cenote snapshot`");
     ensure!(!name.starts_with('/'), "leading slash in name; write POOL/NAME");
     ensure!(
         name.contains('/') || client.status(name).is_ok(),
         "missing dataset name; write POOL/NAME, or make a pool with `cenote pool create`"
     );
-    let request = Request::Create { name: name.to_owned(), parents, settings: checked(settings)? };
-    client.ask(names::pool(name), &request)
+    let new = super::volume::take_shape(volume, &mut settings)?;
+    let (pool, name, settings) = (names::pool(name), name.to_owned(), checked(&settings)?);
+    let request = match new {
+        Some(new) => Request::Volume(VolumeRequest::Create { name, new, parents, settings }),
+        None => Request::Create { name, parents, settings },
+    };
+    client.ask(pool, &request)
 }
 
 /// The snapshot `name` and, if `recursive`, one of its name in every descendant.

@@ -11,6 +11,7 @@ mod pool;
 mod streams;
 mod versions;
 mod view;
+mod volume;
 
 use anyhow::Result;
 
@@ -25,6 +26,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Version(command) => versions::run(&Client::new()?, command),
         Command::Hash { paths } => hash::run(&paths),
         Command::Fingerprint { target } => fingerprint::run(&target),
+        Command::Volume(command) => volume::run(&Client::new()?, command),
         Command::Daemon { .. } => daemon::obey_launcher(),
     }
 }

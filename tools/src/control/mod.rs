@@ -6,6 +6,7 @@ pub mod protocol;
 mod run_dir;
 mod transfer;
 pub mod versions;
+pub mod volumes;
 
 pub(crate) use client::Client;
 pub(crate) use run_dir::RunDir;

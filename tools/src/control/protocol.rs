@@ -70,6 +70,7 @@ pub enum Request {
         force: bool,
     },
     Version(VersionRequest),
+    Volume(super::volumes::VolumeRequest),
     /// Replies with any warnings, and then the daemon exits.
     Stop {
         destroy: bool,
@@ -85,6 +86,7 @@ impl Request {
             Self::Sync | Self::Mount { .. } | Self::MountAll | Self::Unmount { .. } => false,
             Self::StartScrub | Self::StopScrub | Self::SetCacheSize(_) | Self::Stop { .. } => true,
             Self::Create { .. } | Self::Destroy { .. } => true,
+            Self::Volume(request) => *request != super::volumes::VolumeRequest::List,
             Self::Snapshot { .. } | Self::Set { .. } => true,
             Self::Version(request) => request.changes_pool(),
         }

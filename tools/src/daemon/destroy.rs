@@ -196,7 +196,9 @@ fn making_way(
         before.iter().for_each(|dataset| mounts.abandon(dataset));
     }
     let outcome = outcome.map_err(|error| match error {
-        Error::Busy => anyhow!("{error}; end what is sending, receiving or serving it"),
+        Error::Busy => {
+            anyhow!("{error}; end what is sending or receiving it, or `cenote unserve` it")
+        }
         _ => error.into(),
     });
     mounts.restore(placements, outcome)

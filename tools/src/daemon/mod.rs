@@ -7,6 +7,7 @@
 mod caller;
 mod datasets;
 mod destroy;
+mod exports;
 mod history;
 mod launch;
 mod mountpoints;

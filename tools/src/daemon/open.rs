@@ -89,6 +89,7 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             let mut problems = Vec::from_iter(cleared.err().map(|error| error.to_string()));
             if mount {
                 problems.extend(service.mount_all()?);
+                problems.extend(service.with_exports(|exports| Ok(exports.restore()))?);
             }
             Ok((service, problems))
         }

@@ -11,6 +11,7 @@ use cenote_pool::io::Devices;
 use parking_lot::Mutex;
 
 use super::datasets;
+use super::exports::Exports;
 use super::history::History;
 use super::mountpoints::remove_implied_folder;
 use super::mounts::{Mounts, Placement};
@@ -40,6 +41,7 @@ pub(super) struct Service {
 
 struct Running {
     mounts: Mounts,
+    exports: Exports,
     workers: Vec<JoinHandle<()>>,
 }
 
@@ -58,6 +60,7 @@ impl Service {
         };
         let workers = WORKERS.into_iter().map(spawn).collect::<Result<_, _>>()?;
         let mounts = Mounts::new(engine.clone(), run_dir.clone());
+        let exports = Exports::new(&engine);
         let stored = engine.pool_property(CACHE_SIZE).and_then(|text| CacheSize::parse(&text).ok());
         let service = Self {
             history: History::default(),
@@ -66,7 +69,7 @@ impl Service {
             backend: devices.backend_name(),
             run_dir: run_dir.clone(),
             cache_size: Mutex::new(stored.unwrap_or_default()),
-            running: Mutex::new(Some(Running { mounts, workers })),
+            running: Mutex::new(Some(Running { mounts, exports, workers })),
             _id_lock: id_lock,
         };
         // A pool too full to store the size must still be imported.
@@ -114,6 +117,10 @@ impl Service {
         outcome
     }
 
+    pub fn with_exports<T>(&self, action: impl FnOnce(&mut Exports) -> Result<T>) -> Result<T> {
+        action(&mut self.running.lock().as_mut().context(STOPPING)?.exports)
+    }
+
     /// Mounts what it can, and returns a message for each of the rest.
     pub fn mount_all(&self) -> Result<Vec<String>> {
         self.with_mounts(|mounts| {
@@ -128,7 +135,7 @@ impl Service {
     /// `decided` is called once it is sure to stop, before the last commit.
     pub fn stop(&self, destroy: bool, force: bool, decided: impl FnOnce()) -> Result<Vec<String>> {
         let mut running = self.running.lock();
-        let mounts = &mut running.as_mut().context(STOPPING)?.mounts;
+        let Running { mounts, exports, .. } = running.as_mut().context(STOPPING)?;
         let pool = self.engine.status().pool;
         let suspended = pool.health == Health::Suspended && !pool.read_only;
         ensure!(!(destroy && pool.read_only), "the pool is read-only; import it for writing first");
@@ -137,12 +144,14 @@ impl Service {
             "pool I/O is currently suspended, so nothing can be written; `cenote pool export -f` \
              lets it go, keeping what was last synced"
         );
+        exports.require_unclaimed(force)?;
         mounts.forget_unmounted();
         mounts.vacate(&mounts.paths(|_| true), force)?;
         self.engine.dataset(&pool.name).iter().for_each(remove_implied_folder);
 
         decided();
-        let workers = running.take().map(|running| running.workers).unwrap_or_default();
+        let Running { exports, workers, .. } = running.take().context(STOPPING)?;
+        exports.stop(suspended);
         self.engine.stop_workers();
         let outcome = if suspended {
             // A worker may be stuck on a dead device, and there is nothing to wait for.
