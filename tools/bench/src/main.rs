@@ -19,6 +19,7 @@ mod scenario;
 mod scratch;
 mod side;
 mod versions;
+mod volumes;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -51,6 +52,9 @@ fn main() -> Result<()> {
     print!("{}", versions::measure_alone(&options, &content)?);
     if options.wants(Workload::Growth) {
         print!("\n{}", growth::measure(&options, &content)?);
+    }
+    if options.wants(Workload::Volumes) {
+        print!("\n{}", volumes::measure(&options, &content)?);
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use clap::{Parser, ValueEnum, value_parser};
+use clap::{Args, Parser, ValueEnum, value_parser};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
@@ -44,10 +44,11 @@ pub enum Workload {
     Hash,
     ListSnapshots,
     Growth,
+    Volumes,
 }
 
 /// These take minutes, so they run only when named.
-const SLOW: [Workload; 7] = [
+const SLOW: [Workload; 8] = [
     Workload::SnapshotLate,
     Workload::CloneLate,
     Workload::Scale,
@@ -55,6 +56,7 @@ const SLOW: [Workload; 7] = [
     Workload::Hash,
     Workload::ListSnapshots,
     Workload::Growth,
+    Workload::Volumes,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -77,7 +79,7 @@ impl fmt::Display for SideName {
 #[command(after_help = "Example: scripts/bench --only list,epoch --files 20000 --rounds 5")]
 pub struct Options {
     /// Workloads to run, separated by commas [default: all but the late ones, scale, changes,
-    /// hash, list-snapshots and growth]
+    /// hash, list-snapshots, growth and volumes]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Workload>,
     /// Run one side only
@@ -165,12 +167,28 @@ pub struct Options {
     #[arg(long, default_value_t = 4096, value_parser = value_parser!(u64).range(128..=1 << 30))]
     pub aged_mib: u64,
 
+    #[command(flatten)]
+    pub volume: VolumeOptions,
+
     /// The limit of the memory cgroup, which also holds the daemon; 0 for no cgroup
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u64).range(..=1 << 30))]
     pub memory_mib: u64,
     /// Workloads with at least this much data run in the cgroup (scale and growth never do)
     #[arg(long, default_value_t = 1024)]
     confine_from_mib: u64,
+}
+
+#[derive(Args)]
+pub struct VolumeOptions {
+    /// The size of the volume for volumes
+    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u64).range(8..=1 << 30))]
+    pub volume_mib: u64,
+    /// How long each of its jobs runs
+    #[arg(long, default_value_t = 3000, value_parser = value_parser!(u64).range(1..))]
+    pub volume_milliseconds: u64,
+    /// A property to create it with, such as volblocksize=4K; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub volume_property: Vec<String>,
 }
 
 fn count() -> clap::builder::RangedU64ValueParser {

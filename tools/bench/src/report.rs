@@ -20,16 +20,8 @@ impl Report {
         let mut table = String::from("| Workload | btrfs | Cenote | Ratio | Range of ratio |\n");
         table += "|---|--:|--:|--:|--:|\n";
         for (&workload, sides) in &self.0 {
-            let ([btrfs, cenote], ratios) = (sides, ratios(&label(workload, options), sides));
-            let ratio = match (median(&ratios), ratios.first(), ratios.last()) {
-                (Some(middle), Some(low), Some(high)) => {
-                    format!("{middle:.2} | {low:.2}-{high:.2}")
-                }
-                _ => "- | -".into(),
-            };
-            let [btrfs, cenote] =
-                [btrfs, cenote].map(|side| median(side).map_or("-".into(), figure));
-            table += &format!("| {} | {btrfs} | {cenote} | {ratio} |\n", label(workload, options));
+            let label = label(workload, options);
+            table += &format!("| {label} | {} |\n", compare(&label, sides));
         }
         table + &format!("\nMedians; rounds: {}. A ratio above 1 favours Cenote.\n", options.rounds)
     }
@@ -52,6 +44,17 @@ fn ratios(label: &str, [btrfs, cenote]: &[Vec<f64>; 2]) -> Vec<f64> {
     let mut ratios: Vec<f64> = above.iter().zip(below).map(|(a, b)| a / b).collect();
     ratios.sort_by(f64::total_cmp);
     ratios
+}
+
+/// Four cells: the other's median, Cenote's, their ratio and its range.
+pub fn compare(label: &str, sides: &[Vec<f64>; 2]) -> String {
+    let ([other, cenote], ratios) = (sides, ratios(label, sides));
+    let ratio = match (median(&ratios), ratios.first(), ratios.last()) {
+        (Some(middle), Some(low), Some(high)) => format!("{middle:.2} | {low:.2}-{high:.2}"),
+        _ => "- | -".into(),
+    };
+    let [other, cenote] = [other, cenote].map(|side| median(side).map_or("-".into(), figure));
+    format!("{other} | {cenote} | {ratio}")
 }
 
 pub fn median(figures: &[f64]) -> Option<f64> {
@@ -135,6 +138,7 @@ pub fn label(workload: Workload, options: &Options) -> String {
         Workload::Scale => {
             format!("Cenote with {} files of {} KiB", options.scale_files, options.scale_file_kib)
         }
+        Workload::Volumes => format!("Volume of {} MiB", options.volume.volume_mib),
     }
 }
 

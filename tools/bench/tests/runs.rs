@@ -87,6 +87,14 @@ fn growth_fills_the_pool_and_compares_costs() {
 }
 
 #[test]
+fn volumes_get_a_figure_from_every_server() {
+    let tiny = "--only volumes --rounds 1 --volume-mib 8 --volume-milliseconds 20";
+    let table = Bench::start(tiny).finish().unwrap();
+    assert_eq!(table.lines().filter(|line| line.contains(") | ")).count(), 5, "{table}");
+    assert!(!table.contains("| - |"), "{table}");
+}
+
+#[test]
 fn an_interrupt_releases_everything() {
     for side in ["btrfs", "cenote"] {
         // After the first figure the side is mounted, and stays so for its snapshots.
