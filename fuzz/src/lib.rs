@@ -6,6 +6,7 @@
 pub mod control;
 pub mod formats;
 pub mod import;
+pub mod nbd;
 pub mod operations;
 
 use std::alloc::System;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cenote_fuzz::import::Reach;
-use cenote_fuzz::{control, formats, import, operations};
+use cenote_fuzz::{control, formats, import, nbd, operations};
 use fastrand::Rng;
 
 fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
@@ -53,6 +53,13 @@ fn formats() {
 #[test]
 fn control() {
     fuzz(&control::seeds(), 20_000, control::run);
+}
+
+#[test]
+fn nbd() {
+    let mut served = BTreeSet::new();
+    fuzz(&nbd::seeds(), 20_000, |input| _ = served.insert(nbd::calls(input) > 0));
+    assert_eq!(served.len(), 2, "some inputs reach the disk, and some do not");
 }
 
 #[test]

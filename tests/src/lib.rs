@@ -2,6 +2,7 @@
 
 pub mod image;
 pub mod model;
+pub mod nbd;
 pub mod rig;
 pub mod sim;
 pub mod simulation;

@@ -259,9 +259,12 @@ impl Drop for Rig {
 
 /// The process behind a socket. Asking the socket can never name a stranger, as a stale id could.
 fn listener(socket: &Path) -> Option<Process> {
-    // A socket's address holds about 100 bytes, so reach it through its open folder.
-    let dir = fs::File::open(socket.parent()?).ok()?;
+    Process::open(rustix::net::sockopt::socket_peercred(connect(socket).ok()?).ok()?.pid)
+}
+
+/// A socket's address holds about 100 bytes, so this reaches it through its open folder.
+pub(crate) fn connect(socket: &Path) -> std::io::Result<UnixStream> {
+    let dir = fs::File::open(socket.parent().unwrap_or(socket))?;
     let short = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&dir));
-    let stream = UnixStream::connect(Path::new(&short).join(socket.file_name()?)).ok()?;
-    Process::open(rustix::net::sockopt::socket_peercred(&stream).ok()?.pid)
+    UnixStream::connect(Path::new(&short).join(socket.file_name().unwrap_or_default()))
 }

@@ -16,3 +16,4 @@ mod programs;
 mod round_trips;
 mod sandbox;
 mod versions;
+mod volumes;

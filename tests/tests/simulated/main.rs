@@ -10,6 +10,8 @@ mod full_pool;
 mod heap;
 mod history;
 mod mounted;
+mod nbd;
 mod races;
 mod roots;
 mod seeded;
+mod volumes;
