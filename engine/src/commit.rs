@@ -181,12 +181,13 @@ impl Writing<'_> {
     fn dataset(&mut self, id: DatasetId, overlay: &Overlay, next_object: u64) -> Result<TreeRoot> {
         let mut contents = self.shared.catalogue.read().record(id).contents.clone();
         contents.next_object = next_object;
-        let mut cloned = Vec::new();
+        let (mut cloned, mut originals) = (Vec::new(), Vec::new());
         let items = overlay.items.iter().map(|(&key, staged)| {
             let value = match staged {
                 Staged::Deleted => None,
                 Staged::Value(value) if let Some(original) = Record::pointer_at(key, value) => {
-                    let pointer = Pointer { birth: self.commit.txg(), ..original };
+                    let pointer = Pointer { birth: self.commit.txg(), ..original.clone() };
+                    originals.push(original);
                     cenote_pool::gather(&mut cloned, &pointer.runs);
                     contents.records.add(&pointer);
                     Some(Cow::from(Record::Stored(pointer).encode()))
@@ -205,6 +206,7 @@ impl Writing<'_> {
             (key, value)
         });
         let items: Vec<Edit<'_>> = items.collect();
+        self.shared.verify_for_walk(originals);
         let deaths =
             self.merge(&mut contents, Edits { cleared: &overlay.cleared(), items: &items })?;
 

@@ -102,9 +102,7 @@ impl Engine {
         }
         self.discard_abandoned_receives()?;
         self.finish_deferred_destroys()?;
-        if shared.pool.stale_since().is_some() {
-            shared.start_scrub(true)?;
-        }
+        shared.resume_jobs();
         shared.signals.want_maintenance();
         shared.commit_changes()
     }
@@ -160,10 +158,6 @@ impl Engine {
         self.shared.reclaim_step()
     }
 
-    pub fn scrub_step(&self) -> Result<bool> {
-        self.shared.scrub_step()
-    }
-
     /// Commits, and goes on until all that has been deleted or destroyed is free again.
     pub fn sync(&self) -> Result<()> {
         let shared = &self.shared;
@@ -192,21 +186,13 @@ impl Engine {
         }
     }
 
-    /// Takes over from a resilver, if one is running.
-    pub fn start_scrub(&self) -> Result<()> {
-        self.shared.start_scrub(false)
-    }
-
-    pub fn stop_scrub(&self) {
-        self.shared.stop_scrub();
-    }
-
     pub fn status(&self) -> Status {
-        let running = self.shared.scrub_progress.lock().clone();
+        let notes = self.shared.jobs.notes.lock().clone();
         let catalogue = self.shared.catalogue.read();
         Status {
             pool: self.shared.pool.status(),
-            scrub: running.or_else(|| catalogue.last_scrub().cloned()),
+            scrub: notes.scrub().or_else(|| catalogue.last_scrub().cloned()),
+            jobs: notes.jobs.into_iter().flatten().collect(),
             freeing_bytes: catalogue.freeing_bytes(),
             damaged_objects: catalogue.damage().len() as u64,
         }

@@ -13,6 +13,7 @@ mod error;
 pub mod format;
 mod fs;
 mod intent;
+mod jobs;
 mod operate;
 mod pool_history;
 mod prefetch;

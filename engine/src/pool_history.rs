@@ -18,11 +18,11 @@ impl Engine {
         let shared = &self.shared;
         shared.pool.require_writable()?;
         // The history is bounded, so it may go as deep into the reserve as the deletions it lists.
-        shared.require_room(shared.budget.catalogue_bytes(), Claim::Freeing)?;
+        shared.require_room(shared.budget().catalogue_bytes(), Claim::Freeing)?;
         let cut = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
         let (host, text) = (cut(host, MAX_HOST_BYTES), cut(text, MAX_TEXT_BYTES));
         let entry = HistoryEntry { time: shared.env.clock.now(), uid, host, text };
-        let share = shared.pool.space().capacity_bytes / POOL_DIVISOR;
+        let share = shared.pool.measures().capacity_bytes / POOL_DIVISOR;
         shared
             .catalogue
             .write()

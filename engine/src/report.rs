@@ -92,6 +92,67 @@ pub struct ScrubStatus {
     pub errors: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobKind {
+    Scrub,
+    Resilver,
+    Remove,
+    Reshape,
+    Rebalance,
+    Trim,
+}
+
+impl JobKind {
+    pub const ALL: [Self; 6] =
+        [Self::Scrub, Self::Resilver, Self::Remove, Self::Reshape, Self::Rebalance, Self::Trim];
+
+    /// Jobs on one track run one at a time.
+    pub(crate) fn track(self) -> usize {
+        match self {
+            Self::Scrub | Self::Resilver => 0,
+            Self::Remove | Self::Reshape | Self::Rebalance => 1,
+            Self::Trim => 2,
+        }
+    }
+}
+
+impl std::fmt::Display for JobKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobState {
+    Running,
+    Paused,
+    Finished,
+    Cancelled,
+    /// It cannot go on for now. The text says why, and what to do.
+    Blocked(String),
+}
+
+impl JobState {
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Finished | Self::Cancelled)
+    }
+
+    pub(crate) fn is_under_way(&self) -> bool {
+        matches!(self, Self::Running | Self::Paused)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub kind: JobKind,
+    pub state: JobState,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub done_bytes: u64,
+    /// An estimate until it has finished.
+    pub total_bytes: u64,
+}
+
 /// Something that could not be read or repaired.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Damage {
@@ -106,6 +167,8 @@ pub struct Status {
     pub pool: PoolStatus,
     /// The running scrub, or else the last one.
     pub scrub: Option<ScrubStatus>,
+    /// The current or last scrub or resilver, move and trim.
+    pub jobs: Vec<JobStatus>,
     /// Space of destroyed datasets and snapshots that is still to be returned.
     pub freeing_bytes: u64,
     pub damaged_objects: u64,

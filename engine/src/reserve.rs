@@ -3,7 +3,7 @@
 //! A promise is an upper bound, and lapses when its group has been committed. An operation that
 //! finds too little forces commits, which turn bounds into facts, before it gives up.
 
-use cenote_pool::{Charge, Error as PoolError, Meter, Pointer, Pool};
+use cenote_pool::{Charge, Error as PoolError, Measures, Meter, Pointer};
 
 use crate::dataset::{Allowance, Overlay, Prepared, Staged, State};
 use crate::env::Limits;
@@ -40,6 +40,7 @@ struct Needs {
     added: u64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Budget {
     reserve_bytes: u64,
     row_bytes: u64,
@@ -53,13 +54,12 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(pool: &Pool, limits: &Limits) -> Self {
-        let (row_bytes, metadata_copies) = (pool.row_bytes(), pool.metadata_copies());
+    pub fn new(measures: Measures, limits: &Limits) -> Self {
+        let Measures { capacity_bytes: capacity, row_bytes, metadata_copies } = measures;
         let (target, inline_bytes) = (limits.node_bytes as u64, limits.inline_bytes as u64);
         let node_bytes = (target * 5 / 4).next_multiple_of(row_bytes);
         // A deletion must fit between two claims' shares however wide the rows are.
         let least = limits.min_reserve_bytes.max(64 * node_bytes * metadata_copies);
-        let capacity = pool.space().capacity_bytes;
         Self {
             reserve_bytes: (capacity / 64).min(MAX_RESERVE_BYTES).max(least.min(capacity / 2)),
             row_bytes,
@@ -69,6 +69,11 @@ impl Budget {
             inline_bytes,
             batch_bytes: limits.stream_bytes.max(1) as u64,
         }
+    }
+
+    /// What a claim must leave free.
+    pub fn kept_bytes(&self, claim: Claim) -> u64 {
+        self.reserve_bytes / 8 * claim as u64
     }
 
     /// For one change to the catalogue.
@@ -159,11 +164,19 @@ fn charge_quotas(open: &mut Overlay, allowance: &Allowance, added: u64) {
 }
 
 impl Shared {
+    pub fn budget(&self) -> Budget {
+        **self.budget.load()
+    }
+
+    pub fn set_budget(&self, measures: Measures) {
+        self.budget.store(Budget::new(measures, &self.env.limits).into());
+    }
+
     /// Fails unless `bytes`, with all that is promised already, leave the claim's share free.
     pub fn require_room(&self, bytes: u64, claim: Claim) -> Result<()> {
         // Promises are read first: a commit that ends in between can only make this too careful.
         let promised = self.meters.reserved.bytes().saturating_add(bytes);
-        let kept = self.budget.reserve_bytes / 8 * claim as u64;
+        let kept = self.budget().kept_bytes(claim);
         let fits = promised.saturating_add(kept) <= self.pool.space().free_bytes;
         if fits { Ok(()) } else { Err(PoolError::NoSpace.into()) }
     }
@@ -175,7 +188,7 @@ impl Shared {
         prepared: &Prepared<'_>,
         claim: Claim,
     ) -> Result<()> {
-        let Needs { total, for_paths, for_growth, added } = self.budget.needs(state, prepared);
+        let Needs { total, for_paths, for_growth, added } = self.budget().needs(state, prepared);
         self.require_quota(allowance, added, claim)?;
         let (before, open) = (state.open.reserved.bytes(), &mut state.open);
         open.reserved.set(total);
@@ -193,7 +206,7 @@ impl Shared {
     pub fn require_quota(&self, allowance: &Allowance, added: u64, claim: Claim) -> Result<()> {
         let grace = match claim {
             Claim::Ordinary => 0,
-            Claim::Writeback => self.budget.reserve_bytes / 4,
+            Claim::Writeback => self.budget().reserve_bytes / 4,
             Claim::Housekeeping | Claim::Freeing => return Ok(()),
         };
         let is_over = |(taken, left): &(Meter, u64)| taken.bytes() + added > left + grace;
@@ -233,6 +246,8 @@ impl Shared {
                 commits += usize::from(!is_freeing);
                 self.commit_through(self.open_txg())?;
                 self.pool.wait_for_readers();
+            } else {
+                can_help = self.make_room()?;
             }
         }
     }
@@ -240,7 +255,7 @@ impl Shared {
     /// What new files can surely take: the free rows, less the reserve and their own metadata.
     pub fn available_bytes(&self) -> u64 {
         let unwritten = self.meters.dirty.bytes();
-        let kept = self.budget.reserve_bytes + unwritten + 4 * self.budget.catalogue_bytes();
+        let kept = self.budget().reserve_bytes + unwritten + 4 * self.budget().catalogue_bytes();
         self.pool.space().free_bytes.saturating_sub(kept) / 64 * 63
     }
 }

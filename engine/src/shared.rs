@@ -1,13 +1,14 @@
 //! The state that every part of a running engine shares.
 //!
 //! Locks are taken in the order of the fields that hold them. Only `committer` and the
-//! turns are held over I/O, and no file operation takes those unless it must wait anyway.
+//! turns and jobs are held over I/O, and no file operation takes those unless it must wait anyway.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
+use arc_swap::ArcSwap;
 use cenote_pool::{LogMark, Pool, Txg};
 use parking_lot::{Mutex, RwLock};
 
@@ -17,10 +18,10 @@ use crate::env::Env;
 use crate::error::{Error, Result};
 use crate::format::catalogue::DatasetId;
 use crate::format::dataset::DatasetKind;
+use crate::format::notes::Notes;
+use crate::jobs::Jobs;
 use crate::prefetch::Neighbourhoods;
-use crate::report::ScrubStatus;
 use crate::reserve::Budget;
-use crate::scrub::Scrub;
 use crate::signals::Signals;
 use crate::stream::Stream;
 use crate::types::ObjectId;
@@ -37,13 +38,13 @@ pub struct Frozen {
 pub struct Shared {
     pub pool: Pool,
     pub env: Env,
-    pub budget: Budget,
+    pub budget: ArcSwap<Budget>,
     pub meters: Meters,
     pub signals: Signals,
     pub stream: Stream,
     /// Changes only while every open dataset is locked.
     pub open_txg: AtomicU64,
-    pub scrub_turn: Mutex<Option<Scrub>>,
+    pub jobs: Jobs,
     /// Held by a change of a volume's size, from before its commit until after.
     pub resize_turn: Mutex<()>,
     /// Held while a group is written, during which the catalogue may point at unwritten nodes.
@@ -53,7 +54,6 @@ pub struct Shared {
     pub datasets: Mutex<BTreeMap<DatasetId, Arc<Dataset>>>,
     /// Datasets whose users wait for the next log entry.
     pub log_waiting: Mutex<BTreeMap<DatasetId, Weak<Dataset>>>,
-    pub scrub_progress: Mutex<Option<ScrubStatus>>,
     pub neighbourhoods: Mutex<Neighbourhoods>,
 }
 
@@ -64,19 +64,18 @@ fn with_token(dataset: &Arc<Dataset>) -> (Arc<Dataset>, Arc<()>) {
 impl Shared {
     pub fn new(pool: Pool, env: Env, catalogue: Catalogue) -> Self {
         Self {
-            budget: Budget::new(&pool, &env.limits),
+            budget: ArcSwap::from_pointee(Budget::new(pool.measures(), &env.limits)),
             meters: Meters::default(),
             signals: Signals::default(),
             stream: Stream::default(),
             open_txg: pool.next_txg().0.into(),
-            scrub_turn: Mutex::default(),
+            jobs: Jobs::new(Notes::decode(&pool.notes()).unwrap_or_default(), &catalogue),
             resize_turn: Mutex::default(),
             committer: Mutex::default(),
             log_turn: Mutex::default(),
             catalogue: RwLock::new(catalogue),
             datasets: Mutex::default(),
             log_waiting: Mutex::default(),
-            scrub_progress: Mutex::default(),
             neighbourhoods: Mutex::default(),
             pool,
             env,

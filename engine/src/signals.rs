@@ -12,8 +12,23 @@ pub enum Worker {
     Commit,
     /// Writes full records as they arrive. Run two, so that one hashes while the other waits.
     Stream,
-    /// Scrubs, and frees what was destroyed.
+    /// Runs the long jobs, and frees what was destroyed.
     Maintain,
+    /// Shares the reading and hashing of a scrub.
+    Verify,
+}
+
+impl Worker {
+    /// A daemon runs a thread for each.
+    pub const ALL: [Self; 7] = [
+        Self::Commit,
+        Self::Stream,
+        Self::Stream,
+        Self::Maintain,
+        Self::Verify,
+        Self::Verify,
+        Self::Verify,
+    ];
 }
 
 #[derive(Default)]
@@ -24,7 +39,7 @@ pub struct Signals {
     maintenance_wanted: AtomicBool,
     stopping: AtomicBool,
     lock: Mutex<()>,
-    wakers: [Condvar; 3],
+    wakers: [Condvar; 4],
 }
 
 impl Signals {
@@ -59,8 +74,12 @@ impl Signals {
         self.wake(Worker::Maintain);
     }
 
-    pub fn take_maintenance(&self) -> bool {
-        self.maintenance_wanted.swap(false, SeqCst)
+    pub fn take_maintenance(&self) {
+        self.maintenance_wanted.store(false, SeqCst);
+    }
+
+    pub fn is_maintenance_wanted(&self) -> bool {
+        self.maintenance_wanted.load(SeqCst)
     }
 
     pub fn note_freeze(&self) {

@@ -3,12 +3,21 @@
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
+use crate::jobs::Pace;
+use crate::report::JobKind;
 use crate::shared::Shared;
 use crate::signals::Worker;
 
 /// Writes have paused when a whole tick passes without one, so at most two ticks after the last.
 const TICK: Duration = Duration::from_millis(25);
 const MAX_GROUP_AGE: Duration = Duration::from_secs(2);
+/// While files are in use, a job rests for this many times as long as it has just worked. A
+/// resilver is more urgent than the others.
+const REST_PER_WORK: u32 = 9;
+const RESILVER_REST_PER_WORK: u32 = 2;
+const MAX_REST: Duration = Duration::from_secs(1);
+/// Freed space is discarded after one to two of these, unless it is used again by then.
+const DISCARD_ROUND: Duration = Duration::from_secs(10);
 
 impl Shared {
     pub fn work(&self, worker: Worker) {
@@ -16,6 +25,7 @@ impl Shared {
             Worker::Commit => self.keep_committing(),
             Worker::Stream => self.keep_streaming(),
             Worker::Maintain => self.keep_maintaining(),
+            Worker::Verify => self.keep_verifying(),
         };
         if let Err(error) = outcome {
             tracing::error!(?worker, %error, "background work has stopped");
@@ -39,6 +49,9 @@ impl Shared {
                 }
             }
             self.commit_through(txg)?;
+            if self.wants_job_step() || self.wants_discards() {
+                signals.want_maintenance();
+            }
         }
         Ok(())
     }
@@ -52,10 +65,37 @@ impl Shared {
     }
 
     fn keep_maintaining(&self) -> Result<()> {
-        while self.signals.wait(Worker::Maintain, None, || self.signals.take_maintenance()) {
-            if self.reclaim_step()? | self.scrub_step()? {
-                self.signals.want_maintenance();
+        let (signals, mut round_began) = (&self.signals, None::<Instant>);
+        let (mut requests, mut pace) = (self.pool.requests(), Pace::Full);
+        loop {
+            round_began = self.wants_discards().then(|| round_began.unwrap_or_else(Instant::now));
+            let timeout = round_began.map(|began| DISCARD_ROUND.saturating_sub(began.elapsed()));
+            if !signals.wait(Worker::Maintain, timeout, || signals.is_maintenance_wanted()) {
+                return Ok(());
             }
+            signals.take_maintenance();
+            if round_began.take_if(|began| began.elapsed() >= DISCARD_ROUND).is_some() {
+                self.start_discard_round();
+            }
+            let (is_freeing, began) = (self.reclaim_step()?, Instant::now());
+            let is_working = self.job_step(pace)?;
+            let is_busy = std::mem::replace(&mut requests, self.pool.requests()) != requests;
+            pace = if is_busy { Pace::Yielding } else { Pace::Full };
+            if is_working && is_busy {
+                let is_urgent = self.running_job(JobKind::Resilver) == Some(JobKind::Resilver);
+                let rest = began.elapsed()
+                    * if is_urgent { RESILVER_REST_PER_WORK } else { REST_PER_WORK };
+                signals.wait(Worker::Maintain, Some(rest.min(MAX_REST)), || false);
+            }
+            if is_freeing || is_working {
+                signals.want_maintenance();
+            }
+        }
+    }
+
+    fn keep_verifying(&self) -> Result<()> {
+        while self.signals.wait(Worker::Verify, None, || self.take_opening()) {
+            self.help_verify();
         }
         Ok(())
     }

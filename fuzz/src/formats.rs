@@ -11,10 +11,14 @@ use cenote_engine::format::items::{self, Entry, Record, Target};
 use cenote_engine::format::key::Kind;
 use cenote_engine::format::log;
 use cenote_engine::format::node::{Node, TreeRoot};
+use cenote_engine::format::notes::Notes;
+use cenote_pool::format::forward::Forward;
 use cenote_pool::format::label::{End, Label, TABLE_SLOTS};
+use cenote_pool::format::member::MAX_PATH_BYTES;
 use cenote_pool::format::root::{Root, Seal};
-use cenote_pool::format::table::{MAX_PATH_BYTES, Table};
-use cenote_pool::format::{Cursor, frame, space};
+use cenote_pool::format::space::SpaceChange;
+use cenote_pool::format::table::Table;
+use cenote_pool::format::{Cursor, frame, link};
 use cenote_pool::{Pointer, Txg};
 use cenote_tests::image::{Part, Specimen, Structure};
 use zerocopy::IntoBytes;
@@ -41,7 +45,9 @@ pub const DECODERS: &[(&str, RoundTrip)] = &[
     ("root", round_trip!(Root::decode, |root| root.encode())),
     ("table", table),
     ("pointer", round_trip!(pointer, |found| written(|out| found.encode(out)))),
-    ("space", round_trip!(space::decode, |record| space::encode(record.0.as_ref(), &record.1))),
+    ("space", link::<SpaceChange>),
+    ("forwards", link::<Forward>),
+    ("notes", round_trip!(Notes::decode, |notes| notes.encode())),
     ("engine root", round_trip!(EngineRoot::decode, |root| root.encode())),
     ("tree root", round_trip!(tree_root, |root| written(|out| root.encode(out)))),
     ("node", node),
@@ -70,6 +76,13 @@ pub fn run(input: &[u8]) {
     if let Some(encoded) = round_trip(bytes) {
         assert_eq!(round_trip(&encoded), Some(encoded), "{name} has no stable form");
     }
+}
+
+fn link<T: link::Entry + PartialEq + std::fmt::Debug>(bytes: &[u8]) -> Option<Vec<u8>> {
+    let record = link::decode::<T>(bytes).ok()?;
+    let encoded = link::encode(record.0.as_ref(), &record.1);
+    assert_eq!(link::decode(&encoded), Ok(record));
+    Some(encoded)
 }
 
 fn written(encode: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
@@ -140,6 +153,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let choice = DECODERS.iter().position(|decoder| decoder.0 == name).expect("a decoder");
         seeds.push([&[choice as u8], bytes].concat());
     };
+    // No specimen has been moved. This is a first record with one forward, of nine addresses.
+    add("forwards", &[&[0], [70u64, 900, 5].as_bytes(), &[9, 0, 0b1101, 1]].concat());
     for specimen in Specimen::all() {
         specimen.edited(|part| match part {
             Part::Bytes(structure, bytes) => sample_structure(structure, bytes, &mut add),
@@ -160,7 +175,10 @@ fn sample_structure(structure: Structure, bytes: &[u8], add: &mut impl FnMut(&st
         Structure::Label => add("label", bytes),
         Structure::Seal => add("seal", bytes),
         Structure::RootCopy => add("frame", &frame::encode(frame::ROOT, bytes)),
-        Structure::Root => add("root", bytes),
+        Structure::Root => {
+            add("notes", &Root::decode(bytes).expect("a root").notes);
+            add("root", bytes);
+        }
         Structure::Table => add("table", bytes),
         Structure::SpaceRecord => add("space", bytes),
         Structure::LogEntry => add("log entry", &bytes[size_of::<Txg>()..]),

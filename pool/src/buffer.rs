@@ -26,6 +26,10 @@ impl Buffer {
         buffer
     }
 
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { sectors: Vec::with_capacity(bytes.div_ceil(SECTOR_BYTES)), len: 0 }
+    }
+
     pub fn copy_of(bytes: &[u8]) -> Self {
         let mut buffer = Self::default();
         buffer.write_at(0, bytes);

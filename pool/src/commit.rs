@@ -18,11 +18,12 @@ use crate::format::root::{LogMark, Root, Seal, TablePlace};
 use crate::format::space::SpaceChange;
 use crate::format::table::Table;
 use crate::headers::{write_bad_labels, write_everywhere, write_table};
+use crate::io::DeviceSlot;
 use crate::options::Entropy;
 use crate::pool::{Committed, Pool};
 use crate::record::{Compression, Encoded, Provisional, Writer};
 use crate::status::PoolState;
-use crate::units::{Run, SECTOR_BYTES, Txg, coalesce, gather};
+use crate::units::{Run, SECTOR_BYTES, SectorAddr, Txg, coalesce, gather};
 
 /// Metadata is written out whenever this much has gathered.
 const METADATA_BATCH_BYTES: u64 = 4 << 20;
@@ -41,7 +42,7 @@ impl Pool {
     pub fn begin_commit(&self) -> Result<Commit<'_>> {
         let committed = self.committed.lock();
         self.require_writable()?;
-        self.retired.begin_commit(committed.next_txg);
+        self.store.retired.begin_commit(committed.next_txg);
         let writer = Writer::for_metadata(&self.store);
         Ok(Commit {
             pool: self,
@@ -58,13 +59,14 @@ impl Pool {
     pub fn activate(&self) -> Result<()> {
         let members = &self.store.members;
         members.writable.store(true, SeqCst);
+        (0..members.backend.devices().len()).for_each(|slot| self.release_device(DeviceSlot(slot)));
         let root = self.committed.lock().root.clone();
         write_bad_labels(members, root.pool_id)?;
         // Members that lack this root are given it first, table before root. So each can stand
         // alone after a crash, and none is ever more than one root ahead of another.
         if let Some(table) = { self.committed.lock().unshared_table.take() } {
             write_table(members, &table, root.table.slot)?;
-            members.flush(members.working())?;
+            members.flush_all()?;
             self.write_root(&root)?;
         }
         self.begin_commit()?.finish(root.payload, root.log, PoolState::Active)
@@ -75,7 +77,7 @@ impl Pool {
         let framed = frame::encode(frame::ROOT, &root.encode());
         assert!(framed.len() <= SECTOR_BYTES, "a root fits in one sector");
         write_everywhere(members, &framed, |geometry, end| geometry.root(end, root.txg))?;
-        members.flush(members.working())
+        members.flush_all()
     }
 
     /// Starts a new intent log, once the old one has been replayed into the next commit.
@@ -117,13 +119,28 @@ impl Commit<'_> {
         let (pool, txg) = (self.pool, self.txg());
         let members = &pool.store.members;
 
-        self.write_space_log()?;
+        // Taken before the flush, which must cover all the work that they call done.
+        let notes = pool.notes();
+        self.write_chains()?;
         self.writer.finish()?;
         let (table, member_changes) = self.write_table_and_flush()?;
 
         let (pool_id, session) = (self.committed.root.pool_id, self.committed.session);
         let (space, name) = (self.committed.space_log.newest(), pool.name().to_owned());
-        let root = Root { pool_id, txg, state, session, table, log, space, name, payload };
+        let forwards = self.committed.forward_log.newest();
+        let root = Root {
+            pool_id,
+            txg,
+            state,
+            session,
+            table,
+            log,
+            space,
+            forwards,
+            name,
+            notes,
+            payload,
+        };
         pool.write_root(&root)?;
 
         // The seal needs no flush: it only lets an import tell a damaged root from a torn one.
@@ -140,21 +157,47 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn write_space_log(&mut self) -> Result<()> {
+    /// Also completes a move that is ready.
+    fn write_chains(&mut self) -> Result<()> {
         let (store, txg) = (&self.pool.store, self.txg());
+        let (committed, writer) = (&mut *self.committed, &mut self.writer);
         coalesce(&mut self.born);
         coalesce(&mut self.freed);
+        let victims =
+            committed.ready_move.take().map(|mut ready| std::mem::take(&mut ready.victims));
+        let (mut forwards, mut moved) = (Vec::new(), Vec::new());
         {
             let mut allocator = store.allocator.lock();
             self.born.iter().for_each(|&run| allocator.adopt(run));
             self.freed.iter().try_for_each(|&run| allocator.retire(run))?;
+            for victim in victims.into_iter().flatten() {
+                forwards.extend(allocator.switch(victim.segment.base, &victim.copied, txg));
+                moved.push(victim.segment);
+            }
             allocator.tidy();
         }
         let born = self.born.iter().map(|&run| SpaceChange { run, live: true });
         let freed = self.freed.iter().map(|&run| SpaceChange { run, live: false });
-        let changes = born.chain(freed).collect();
-        let obsolete = self.committed.space_log.append(store, &mut self.writer, txg, changes)?;
-        self.pool.retired.add(self.freed.drain(..).chain(obsolete));
+        let restate_space = |from| {
+            let (range, live) = store.allocator.lock().live_runs(from)?;
+            let live = live.into_iter().map(|run| SpaceChange { run, live: true });
+            Some((
+                range.end(),
+                [SpaceChange { run: range, live: false }].into_iter().chain(live).collect(),
+            ))
+        };
+        let restate_forward = |from: SectorAddr| {
+            let forward = store.map.read().forwards.range(from..).next()?.1.clone();
+            Some((forward.span().end(), vec![(*forward).clone()]))
+        };
+        let mut dead =
+            committed.space_log.append(writer, txg, born.chain(freed).collect(), restate_space)?;
+        dead.extend(if store.map.read().forwards.is_empty() {
+            committed.forward_log.clear()
+        } else {
+            committed.forward_log.append(writer, txg, forwards, restate_forward)?
+        });
+        store.retired.add(self.freed.drain(..).chain(dead), moved);
         Ok(())
     }
 
@@ -167,7 +210,8 @@ impl Commit<'_> {
         // Slots are used in turn, so the two protected roots use this one and the one before it.
         let slot = (place.slot + 1) % TABLE_SLOTS as u8;
         loop {
-            let (entries, member_changes) = members.entries(committed.session.id.get());
+            let roster = members.roster();
+            let member_changes = roster.changes;
             let allocator = pool.store.allocator.lock();
             let changes = Some(allocator.changes());
             let is_current = std::mem::replace(&mut committed.table_changes, changes) == changes
@@ -176,8 +220,8 @@ impl Commit<'_> {
                 extent_sectors: pool.extent_sectors,
                 next_address: allocator.next_address(),
                 sessions: committed.sessions.clone(),
-                groups: members.groups.clone(),
-                members: entries,
+                groups: roster.groups.clone(),
+                members: roster.members.iter().map(|member| member.entry.clone()).collect(),
                 segments: allocator.segments(),
             });
             drop(allocator);
@@ -187,7 +231,7 @@ impl Commit<'_> {
                 place = TablePlace { slot, bytes: (bytes.len() as u32).into(), hash };
                 write_table(members, &bytes, slot)?;
             }
-            members.flush(members.working())?;
+            members.flush_all()?;
             if members.changes() == member_changes {
                 return Ok((place, member_changes));
             }

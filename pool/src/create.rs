@@ -6,15 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustc_hash::FxHashSet;
 use zerocopy::FromZeros;
 
-use crate::buffer::Buffer;
+use crate::change::MIN_EXTENTS;
 use crate::error::{Error, Result};
-use crate::format::label::{End, Geometry};
+use crate::format::label::Geometry;
+use crate::format::member::{GroupEntry, MemberEntry, Role};
 use crate::format::root::{LogMark, Root, Session, TablePlace};
-use crate::format::table::{MAX_EXTENT_SECTORS, MAX_EXTENTS, MAX_MEMBERS, MemberEntry, Table};
-use crate::headers::{write_bad_labels, write_everywhere};
+use crate::format::table::{MAX_EXTENT_SECTORS, MAX_EXTENTS, MAX_MEMBERS, Table};
+use crate::headers;
 use crate::io::{Backend, DeviceInfo, DeviceSlot};
-use crate::members::{Member, Members};
-use crate::options::{Entropy, PoolLimits, PoolSpec};
+use crate::members::{Member, Members, Roster};
+use crate::options::{Entropy, GroupSpec, PoolLimits, PoolSpec};
 use crate::pool::Pool;
 use crate::status::PoolState;
 use crate::units::{SECTOR, SectorAddr, Txg};
@@ -22,13 +23,21 @@ use crate::units::{SECTOR, SectorAddr, Txg};
 /// About how many extents the smallest device is cut into.
 const EXTENTS_PER_DEVICE: u64 = 256;
 const MAX_LOG_BYTES: u64 = 128 << 20;
-/// The most that is cleared at each end of a device. Filesystems keep their signatures within it.
-const WIPE_SECTORS: u64 = 256;
 
 struct Plan {
     extent_sectors: u32,
     /// Each device with its group.
     devices: Vec<(DeviceSlot, usize, Geometry)>,
+}
+
+impl GroupSpec {
+    pub(crate) fn require_enough_devices(&self) -> Result<()> {
+        let (layout, width) = (self.layout, self.layout.width());
+        if self.devices.len() < width {
+            return Err(Error::BadSpec(format!("this {layout} needs at least {width} devices")));
+        }
+        Ok(())
+    }
 }
 
 impl PoolSpec {
@@ -40,12 +49,7 @@ impl PoolSpec {
     fn plan(&self, devices: &[DeviceInfo], limits: &PoolLimits) -> Result<Plan> {
         let (mut seen, mut members) = (FxHashSet::default(), Vec::new());
         for (index, group) in self.groups.iter().enumerate() {
-            if group.devices.len() < group.layout.width() {
-                let (layout, width) = (group.layout, group.layout.width());
-                return Err(Error::BadSpec(format!(
-                    "this {layout} needs at least {width} devices"
-                )));
-            }
+            group.require_enough_devices()?;
             for &slot in &group.devices {
                 if !seen.insert(slot) {
                     return Err(Error::BadSpec(format!("{} is given twice", devices[slot.0].path)));
@@ -64,10 +68,10 @@ impl PoolSpec {
         let extent_bytes = (1 << extent_bytes.max(1).ilog2()).max(limits.min_extent_bytes);
         let extent_sectors = (extent_bytes / SECTOR).min(MAX_EXTENT_SECTORS.into());
         let extents = sizes().map(|size| size / SECTOR / extent_sectors).sum();
-        // Twice what is needed leaves room for devices added later.
-        let table_bytes = 2 * Table::max_encoded_bytes(members.len() as u64, extents);
-        let table_slot_sectors = table_bytes.max(limits.min_extent_bytes / 8).div_ceil(SECTOR);
         let log_sectors = (smallest / 128).min(MAX_LOG_BYTES).max(limits.min_log_bytes) / SECTOR;
+        // The table's size is for good, and limits how far the pool can grow.
+        let table_bytes = 2 * Table::max_encoded_bytes(members.len() as u64, extents);
+        let table_slot_sectors = table_bytes.div_ceil(SECTOR).max(log_sectors / 8);
 
         let place = |&(slot, group, device): &(DeviceSlot, usize, &DeviceInfo)| {
             let geometry = Geometry {
@@ -75,7 +79,8 @@ impl PoolSpec {
                 table_slot_sectors: (table_slot_sectors as u32).into(),
                 log_sectors: (log_sectors as u32).into(),
             };
-            let needed_bytes = (geometry.overhead_sectors() + 4 * extent_sectors) * SECTOR;
+            let needed_bytes =
+                (geometry.overhead_sectors() + MIN_EXTENTS * extent_sectors) * SECTOR;
             let needed_bytes = needed_bytes.max(limits.min_device_bytes);
             let (path, size_bytes) = (device.path.clone(), device.size_bytes);
             if size_bytes < needed_bytes {
@@ -104,20 +109,15 @@ impl Pool {
         let devices = backend.devices();
         let plan = spec.plan(&devices, limits)?;
         let session = Session { id: entropy.next_u64().into(), first_txg: 1.into() };
-        let entry = |&(slot, group, geometry): &(DeviceSlot, usize, Geometry)| MemberEntry {
-            id: entropy.next_u64(),
-            group,
-            geometry,
-            missed_from: None,
-            session_id: session.id.get(),
-            earlier_session_id: session.id.get(),
-            path: devices[slot.0].path.clone(),
+        let entry = |&(slot, group, geometry): &(DeviceSlot, usize, Geometry)| {
+            let (role, path) = (Role::Holder { group }, devices[slot.0].path.clone());
+            MemberEntry::new(entropy.next_u64(), role, geometry, session.id.get(), path)
         };
         let table = Table {
             extent_sectors: plan.extent_sectors,
             next_address: SectorAddr(0),
             sessions: Vec::new(),
-            groups: spec.groups.iter().map(|group| group.layout).collect(),
+            groups: spec.groups.iter().map(|group| GroupEntry::new(group.layout)).collect(),
             members: plan.devices.iter().map(entry).collect(),
             segments: Vec::new(),
         };
@@ -129,23 +129,18 @@ impl Pool {
             table: TablePlace::new_zeroed(),
             log: LogMark::new_zeroed(),
             space: None,
+            forwards: None,
             name: spec.name.clone(),
+            notes: Vec::new(),
             payload: Vec::new(),
         };
 
         let all = table.members.iter().zip(&plan.devices);
         let all = all.map(|(entry, device)| Member::new(entry.clone(), Some(device.0))).collect();
-        let members = Members::new(backend, all, table.groups.clone(), root.txg);
+        let roster = Roster { members: all, groups: table.groups.clone(), changes: 0 };
+        roster.working().try_for_each(|member| headers::label(&*backend, member, &root, false))?;
+        let members = Members::new(backend, roster, root.txg);
         members.writable.store(true, SeqCst);
-        let wiped = plan.devices[0].2.header_sectors().min(WIPE_SECTORS);
-        let place = |geometry: &Geometry, end: End| end.place(geometry.sectors.get(), 0, wiped);
-        let written = write_everywhere(&members, &Buffer::zeroed((wiped * SECTOR) as usize), place)
-            .and_then(|()| write_bad_labels(&members, root.pool_id))
-            .and_then(|_| members.flush(members.working()));
-        if let Some(failed) = members.all.iter().find(|member| !member.is_working()) {
-            return Err(Error::BadSpec(format!("{} cannot be written; replace it", failed.path)));
-        }
-        written?;
 
         let pool = Self::new(members, &table, root, session, spec.name.clone(), limits);
         pool.restart_log(entropy);

@@ -19,6 +19,11 @@ pub enum Error {
     ReadOnly,
     #[error("{path} holds {size_bytes} bytes, but a device needs at least {needed_bytes}")]
     DeviceTooSmall { path: String, size_bytes: u64, needed_bytes: u64 },
+    #[error(
+        "out of space: this needs {needed_bytes} bytes, and {available_bytes} would be available; \
+         delete data or add a device first"
+    )]
+    WouldNotFit { needed_bytes: u64, available_bytes: u64 },
     #[error("{0}")]
     BadSpec(String),
     #[error("no device holds a pool label")]

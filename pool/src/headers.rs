@@ -6,9 +6,10 @@ use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::format::frame;
 use crate::format::label::{End, FIXED_SECTORS, Geometry, Label};
+use crate::format::member::MemberEntry;
 use crate::format::root::{Root, Seal, TablePlace};
 use crate::io::{Backend, Batch, DeviceSlot};
-use crate::members::{Members, Writes};
+use crate::members::{Member, Members, Writes};
 use crate::status::Identity;
 use crate::units::{DeviceOffset, SECTOR, SECTOR_BYTES, Txg};
 
@@ -22,6 +23,33 @@ pub(crate) struct Survey {
     pub roots: Vec<Root>,
     /// The newest commit that this device saw acknowledged.
     pub sealed: Txg,
+}
+
+/// The most that is cleared at each end of a device. Filesystems keep their signatures within it.
+const WIPE_SECTORS: u64 = 256;
+
+impl Survey {
+    /// Whether the device is this member. Its label may be ahead of the table by a growth that a
+    /// crash cut short.
+    pub fn matches(&self, entry: &MemberEntry, may_be_cut: bool) -> bool {
+        self.label.member_id == entry.id
+            && Geometry { sectors: entry.geometry.sectors, ..self.label.geometry } == entry.geometry
+            && (may_be_cut || self.size_bytes / SECTOR >= entry.geometry.sectors.get())
+    }
+
+    /// Its newest root that users may have written in. Roots after `newest` are being discarded on
+    /// purpose.
+    pub fn last_served(&self, newest: Txg) -> Option<&Root> {
+        self.roots.iter().find(|own| own.has_served() && own.txg <= newest)
+    }
+
+    /// Notes where the member is now, and what it holds.
+    pub fn welcome(&self, entry: &mut MemberEntry, newest: Txg) {
+        if let Some(served) = self.last_served(newest) {
+            entry.earlier_session_id = served.session.id.get();
+        }
+        entry.path.clone_from(&self.path);
+    }
 }
 
 fn read(backend: &dyn Backend, slot: DeviceSlot, at: DeviceOffset, sectors: u64) -> Option<Buffer> {
@@ -123,7 +151,7 @@ pub(crate) fn write_everywhere(
     place: impl Fn(&Geometry, End) -> DeviceOffset,
 ) -> Result<()> {
     let mut writes = Writes::default();
-    for member in members.working() {
+    for member in members.roster().working() {
         for end in End::BOTH {
             writes.add(member, place(&member.geometry, end), content.padded());
         }
@@ -132,19 +160,98 @@ pub(crate) fn write_everywhere(
 }
 
 pub(crate) fn write_table(members: &Members, table: &Buffer, slot: u8) -> Result<()> {
-    if members.all.iter().any(|member| member.geometry.table_slot_bytes() < table.len() as u64) {
+    if members
+        .roster()
+        .working()
+        .any(|member| member.geometry.table_slot_bytes() < table.len() as u64)
+    {
         return Err(Error::Malformed("label"));
     }
     write_everywhere(members, table, |geometry, end| geometry.table(end, slot))
 }
 
+fn framed_label(member: &Member, pool_id: u64) -> Buffer {
+    frame::encode(frame::LABEL, Label::new(pool_id, member.id, member.geometry).as_bytes())
+}
+
+/// Writes to a device that is not in use as a member, or not at these places, and flushes it.
+fn write_durably(
+    backend: &dyn Backend,
+    slot: DeviceSlot,
+    parts: &[(DeviceOffset, &Buffer)],
+) -> Result<()> {
+    let (mut writes, mut flush) = (Batch::default(), Batch::default());
+    parts.iter().for_each(|(at, content)| _ = writes.write(slot, *at, content.padded()));
+    flush.flush(slot);
+    let failure = writes.run(backend).pop().or_else(|| flush.run(backend).pop());
+    failure.map_or(Ok(()), |failure| {
+        let (path, error) = (&backend.devices()[slot.0].path, failure.error);
+        Err(Error::BadSpec(format!("{path} cannot be written ({error}); replace it")))
+    })
+}
+
+/// Labels a device that joins a pool, or gives one that `has_grown` its new back end. It gets the
+/// newest root too: without one it would count as missing from the first root that names it. The
+/// back end is whole before the front is touched, so a member always has a label.
+pub(crate) fn label(
+    backend: &dyn Backend,
+    member: &Member,
+    root: &Root,
+    has_grown: bool,
+) -> Result<()> {
+    let (Some(slot), geometry) = (member.slot, member.geometry) else { return Ok(()) };
+    let wiped = geometry.header_sectors().min(WIPE_SECTORS);
+    let (zeros, label) =
+        (Buffer::zeroed((wiped * SECTOR) as usize), framed_label(member, root.pool_id));
+    let framed_root = frame::encode(frame::ROOT, &root.encode());
+    for end in [End::Back, End::Front] {
+        let mut parts = vec![(geometry.label(end), &label)];
+        if end == End::Back || !has_grown {
+            write_durably(backend, slot, &[(end.place(geometry.sectors.get(), 0, wiped), &zeros)])?;
+            parts.extend(
+                (root.txg > Txg(0)).then_some((geometry.root(end, root.txg), &framed_root)),
+            );
+        }
+        write_durably(backend, slot, &parts)?;
+    }
+    Ok(())
+}
+
+/// Erases a device's labels, seals and roots, and says whether it had a label.
+pub fn clear_labels(backend: &dyn Backend, device: DeviceSlot) -> Result<bool> {
+    let device_sectors = backend.devices()[device.0].size_bytes / SECTOR;
+    if device_sectors < 2 * FIXED_SECTORS {
+        return Ok(false);
+    }
+    let label_at = |sectors, end| {
+        let area = read_fixed(backend, device, sectors, end);
+        frame::decode(frame::LABEL, &area[0]).map(Label::decode)
+    };
+    // A device that has grown has a back end where its front label says, too.
+    let labelled = label_at(device_sectors, End::Front).and_then(Result::ok);
+    let labelled =
+        labelled.map_or(device_sectors, |label| label.geometry.sectors.get().min(device_sectors));
+    let ends = [(labelled, End::Back), (device_sectors, End::Back), (labelled, End::Front)];
+    let is_member = ends.iter().any(|&(sectors, end)| label_at(sectors, end).is_some());
+    let is_ours =
+        |&&(sectors, end): &&(u64, End)| sectors == labelled || label_at(sectors, end).is_some();
+    let zeros = Buffer::zeroed((FIXED_SECTORS * SECTOR) as usize);
+    let parts = ends
+        .iter()
+        .filter(is_ours)
+        .map(|&(sectors, end)| (end.place(sectors, 0, FIXED_SECTORS), &zeros));
+    if is_member {
+        write_durably(backend, device, &parts.collect::<Vec<_>>())?;
+    }
+    Ok(is_member)
+}
+
 /// Rewrites each label that is not as it should be, and returns how many there were. An intact
 /// label is left alone, so a crash here cannot take a device's last one.
 pub(crate) fn write_bad_labels(members: &Members, pool_id: u64) -> Result<u64> {
-    let mut bad = Vec::new();
-    for member in members.working() {
-        let label = Label::new(pool_id, member.id, member.geometry);
-        let label = frame::encode(frame::LABEL, label.as_bytes());
+    let (roster, mut bad) = (members.roster(), Vec::new());
+    for member in roster.working() {
+        let label = framed_label(member, pool_id);
         for at in End::BOTH.map(|end| member.geometry.label(end)) {
             let found = member.slot.and_then(|slot| read(&*members.backend, slot, at, 1));
             if found.is_none_or(|found| *found != *label.padded()) {

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::format::label::RING_ROOTS;
+use crate::format::member::MemberEntry;
 use crate::format::root::{Root, Session};
-use crate::format::table::{MemberEntry, Table};
+use crate::format::table::Table;
 use crate::headers::{Survey, read_table, survey};
 use crate::io::{Backend, DeviceSlot};
-use crate::members::{Member, Members};
+use crate::members::{Member, Members, Roster};
 use crate::options::{Entropy, ImportOptions, PoolLimits};
 use crate::pool::Pool;
-use crate::status::{Health, MemberState, PoolState};
-use crate::units::{SECTOR, Txg};
+use crate::status::{Health, PoolState};
+use crate::units::Txg;
 
 impl Pool {
     /// Opens the pool and lets `load` read what the caller needs from it. Nothing is written until
@@ -29,7 +30,7 @@ impl Pool {
     ) -> Result<(Self, T)> {
         let surveys = survey_all(&*backend)?;
         let mut roots: Vec<&Root> = surveys.iter().flat_map(|survey| &survey.roots).collect();
-        roots.sort_by_key(|root| std::cmp::Reverse((root.txg, has_served(root), root.session.id)));
+        roots.sort_by_key(|root| std::cmp::Reverse((root.txg, root.has_served(), root.session.id)));
         roots.dedup();
         if roots[0].state == PoolState::Destroyed {
             return Err(Error::Destroyed);
@@ -41,7 +42,7 @@ impl Pool {
         // root loses nothing if it only repeats an earlier one, or if it was never acknowledged.
         let is_superseded = |root: &Root| {
             let is_unfinished = root.txg > sealed && !is_everywhere(&surveys, root);
-            (is_unfinished || !has_served(root))
+            (is_unfinished || !root.has_served())
                 && read_table(&*backend, &surveys, root.table).is_err()
         };
         while roots.len() > 1 && is_superseded(roots[0]) {
@@ -51,7 +52,7 @@ impl Pool {
         let open = |root: &Root| {
             let stored_table = read_table(&*backend, &surveys, root.table)?;
             let table = Table::decode(&stored_table)?;
-            let members = assemble(&backend, &surveys, &table, root, options)?;
+            let mut roster = assemble(&surveys, &table, root, options)?;
             // An absent member may hold the root after the newest, and this session is about to
             // overwrite what that points to. So number past it too, in a ring slot other than
             // the one being built on.
@@ -61,7 +62,14 @@ impl Pool {
             }
             let session = Session { id: entropy.next_u64().into(), first_txg: first_txg.0.into() };
             let name = options.new_name.clone().unwrap_or_else(|| root.name.clone());
+            for member in roster.members.iter_mut().filter(|member| member.is_working()) {
+                member.session_id = session.id.get();
+            }
+            let members = Members::new(backend.clone(), roster, root.txg);
             let pool = Self::new(members, &table, root.clone(), session, name, limits);
+            // What has not been moved can be rescued without the forwards.
+            pool.load_forwards()
+                .or_else(|error| if options.read_only { Ok(()) } else { Err(error) })?;
             if !is_everywhere(&surveys, root) {
                 pool.committed.lock().unshared_table = Some(stored_table);
             }
@@ -89,18 +97,32 @@ impl Pool {
         }
     }
 
+    /// A record of the chain may itself have been moved. The forward to it is then in a later
+    /// record, which has been read by then.
+    fn load_forwards(&self) -> Result<()> {
+        let committed = &mut *self.committed.lock();
+        committed.forward_log.load(&self.store, committed.root.forwards.clone(), |forwards| {
+            forwards.into_iter().try_for_each(|forward| self.store.map.write().load(forward))
+        })
+    }
+
     /// Reads the record of free space, which a read-only import does without.
     pub fn load_space(&self) -> Result<()> {
-        let committed = &mut *self.committed.lock();
-        let newest = committed.root.space.clone();
-        committed.space_log.load(&self.store, newest).map_err(|_| Error::SpaceDamaged)
+        let (committed, mut records) = (&mut *self.committed.lock(), Vec::new());
+        let loaded =
+            committed.space_log.load(&self.store, committed.root.space.clone(), |changes| {
+                records.push(changes);
+                Ok(())
+            });
+        let mut allocator = self.store.allocator.lock();
+        let mut own_runs = committed.chain_records().flat_map(|pointer| &pointer.runs);
+        loaded
+            .ok()
+            .filter(|()| committed.forward_log.newest() == committed.root.forwards)
+            .and_then(|()| allocator.replay(records.into_iter().rev().flatten()).ok())
+            .and_then(|()| own_runs.try_for_each(|&run| allocator.hold(run)).ok())
+            .ok_or(Error::SpaceDamaged)
     }
-}
-
-/// Whether users may have written in this root's session. An import's first commit only repeats
-/// the root before, and its second is durable before anything is served.
-fn has_served(root: &Root) -> bool {
-    root.txg.0 > root.session.first_txg.get()
 }
 
 fn is_everywhere(surveys: &[Survey], root: &Root) -> bool {
@@ -126,21 +148,20 @@ fn survey_all(backend: &dyn Backend) -> Result<Vec<Survey>> {
     if surveys.is_empty() { Err(Error::NoPool) } else { Ok(surveys) }
 }
 
-/// A member's newest root that users may have written in. Roots newer than `root` are being
-/// discarded on purpose.
-fn last_served<'a>(member: &'a Survey, root: &Root) -> Option<&'a Root> {
-    member.roots.iter().find(|own| has_served(own) && own.txg <= root.txg)
-}
-
 /// Whether a member holds acknowledged commits that are not in the history of `root`.
-fn has_diverged(member: &Survey, entry: &MemberEntry, table: &Table, root: &Root) -> bool {
-    let Some(own) = last_served(member, root) else { return false };
-    let Some(index) = table.sessions.iter().position(|session| *session == own.session) else {
+pub(crate) fn has_diverged(
+    member: &Survey,
+    entry: &MemberEntry,
+    sessions: &[Session],
+    root: &Root,
+) -> bool {
+    let Some(own) = member.last_served(root.txg) else { return false };
+    let Some(index) = sessions.iter().position(|session| *session == own.session) else {
         return ![entry.session_id, entry.earlier_session_id].contains(&own.session.id.get());
     };
     // The next session skipped the number after the newest root it saw. A root with that number
     // is harmless if a crash left it unacknowledged; a later one never is.
-    table.sessions.get(index + 1).is_some_and(|next| {
+    sessions.get(index + 1).is_some_and(|next| {
         let skipped = Txg(next.first_txg.get().saturating_sub(1));
         own.txg > skipped || (own.txg == skipped && member.sealed == skipped)
     })
@@ -148,47 +169,46 @@ fn has_diverged(member: &Survey, entry: &MemberEntry, table: &Table, root: &Root
 
 /// Matches devices to the table's members, and refuses a set that cannot be written safely.
 fn assemble(
-    backend: &Arc<dyn Backend>,
     surveys: &[Survey],
     table: &Table,
     root: &Root,
     options: &ImportOptions,
-) -> Result<Members> {
-    let (mut all, mut lagging) = (Vec::new(), Vec::new());
+) -> Result<Roster> {
+    let mut roster = Roster { members: Vec::new(), groups: table.groups.clone(), changes: 0 };
+    let mut lagging = Vec::new();
     for entry in &table.members {
-        let found = surveys.iter().find(|survey| {
-            let is_whole = survey.size_bytes / SECTOR >= entry.geometry.sectors.get();
-            survey.label.member_id == entry.id
-                && survey.label.geometry == entry.geometry
-                && (is_whole || options.read_only)
-        });
-        let mut entry = entry.clone();
-        if let Some(survey) = found {
-            let own = &survey.roots[0];
-            if has_diverged(survey, &entry, table, root) {
-                let other =
-                    surveys.iter().find(|other| other.roots.contains(root)).unwrap_or(survey);
-                return Err(Error::Diverged(survey.path.clone(), other.path.clone()));
-            }
-            if has_served(root) && own.txg.next() < root.txg {
-                lagging.push((all.len(), own.txg));
-            }
-            if let Some(served) = last_served(survey, root) {
-                entry.earlier_session_id = served.session.id.get();
-            }
-            entry.path.clone_from(&survey.path);
+        let found = surveys.iter().find(|survey| survey.matches(entry, options.read_only));
+        if let Some(survey) = found.filter(|at| has_diverged(at, entry, &table.sessions, root)) {
+            let other = surveys.iter().find(|other| other.roots.contains(root)).unwrap_or(survey);
+            return Err(Error::Diverged(survey.path.clone(), other.path.clone()));
         }
-        all.push(Member::new(entry, found.map(|survey| survey.slot)));
+        let found = found.filter(|_| options.read_only || !entry.is_offline);
+        let mut member = Member::new(entry.clone(), found.map(|survey| survey.slot));
+        match found {
+            Some(survey) => {
+                let own = survey.roots[0].txg;
+                if root.has_served() && own.next() < root.txg {
+                    lagging.push((roster.members.len(), own));
+                }
+                survey.welcome(&mut member, root.txg);
+            }
+            None => member.fall_behind(root.txg),
+        }
+        roster.members.push(member);
     }
-    let members = Members::new(backend.clone(), all, table.groups.clone(), root.txg);
     // A device put back from an old copy is behind although the table does not say so. It may
     // only have lost its newest roots, so the suspicion alone never makes the import fail.
     for (index, txg) in lagging {
-        members.suspect_since(&members.all[index], txg);
+        let was_complete = roster.members[index].is_online();
+        roster.members[index].fall_behind(txg);
+        let health = roster.members[index].group().map(|group| roster.group_health(group));
+        if was_complete && health == Some(Health::Suspended) {
+            roster.members[index].missed_from = None;
+        }
     }
-    if members.health() == Health::Suspended && !options.read_only {
-        let lacking = members.all.iter().filter(|member| member.state() != MemberState::Online);
+    if roster.health() == Health::Suspended && !options.read_only {
+        let lacking = roster.members.iter().filter(|at| at.group().is_some() && !at.is_online());
         return Err(Error::TooFewDevices(lacking.map(|member| member.path.clone()).collect()));
     }
-    Ok(members)
+    Ok(roster)
 }

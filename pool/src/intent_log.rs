@@ -7,14 +7,13 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::format::frame;
 use crate::format::root::LogMark;
-use crate::members::{Member, Members, Reads, Writes};
-use crate::status::MemberState;
+use crate::members::{Member, Members, Reads, Roster, Writes};
 use crate::units::{SECTOR, SECTOR_BYTES, Txg};
 
 const MAX_ENTRY_SECTORS: usize = 16 << 10;
@@ -50,10 +49,15 @@ fn after(position: u64, frame_bytes: usize, payload: &[u8]) -> LogMark {
 impl IntentLog {
     pub fn new(members: &Members, mark: LogMark) -> Self {
         Self {
-            sectors: members.all[0].geometry.log_sectors.into(),
+            sectors: members.roster().members[0].geometry.log_sectors.into(),
             ends: Mutex::new(Ends { head: mark, tail: mark.position.get() }),
             writing: Mutex::new(()),
         }
+    }
+
+    /// No entry is written while the guard lives.
+    pub fn pause(&self) -> MutexGuard<'_, ()> {
+        self.writing.lock()
     }
 
     pub fn head(&self) -> LogMark {
@@ -91,7 +95,8 @@ impl IntentLog {
         }
         // The same entry is repeated after a failure: a different one could fork the chain.
         loop {
-            let targets = targets(members);
+            let roster = members.roster();
+            let targets = targets(&roster);
             let mut writes = Writes::default();
             for member in &targets {
                 let at = member.geometry.log().plus_sectors(position % self.sectors);
@@ -99,7 +104,7 @@ impl IntentLog {
             }
             members.write(writes)?;
             members.flush(targets.iter().copied())?;
-            if targets.iter().all(|member| member.is_working()) {
+            if members.changes() == roster.changes {
                 break;
             }
         }
@@ -109,10 +114,11 @@ impl IntentLog {
 
     /// The entry that follows `mark`, which is moved past it.
     pub fn read_next(&self, members: &Members, mark: &mut LogMark) -> Result<Option<LogEntry>> {
-        let (start, (group, parity)) = (mark.position.get(), log_group(members));
+        let roster = members.roster();
+        let (start, (group, parity)) = (mark.position.get(), log_group(&roster));
         let mut silent = 0;
-        for member in members.in_group(group) {
-            let mut is_silent = member.missed_from().is_some();
+        for member in roster.in_group(group) {
+            let mut is_silent = member.missed_from.is_some();
             for position in [start, start.next_multiple_of(self.sectors)] {
                 let read = || self.read_frame(members, member, position);
                 let Ok(entry) = read().or_else(|_| read()) else {
@@ -148,8 +154,8 @@ impl IntentLog {
     /// Rewrites the ring's unreadable sectors that hold no live entry, and counts them. One that
     /// lay where the log ends would keep its member from saying so at an import.
     pub fn renew_unreadable(&self, members: &Members) -> Result<u64> {
-        let (zeros, mut renewed) = (Buffer::zeroed(SECTOR_BYTES), 0);
-        for member in members.in_group(log_group(members).0).filter(|at| at.is_working()) {
+        let (roster, zeros, mut renewed) = (members.roster(), Buffer::zeroed(SECTOR_BYTES), 0);
+        for member in roster.in_group(log_group(&roster).0).filter(|at| at.is_working()) {
             let fails = |sectors: &Range<u64>| {
                 let count = (sectors.end - sectors.start) as usize;
                 read_sectors(members, member, sectors.start, count).is_err()
@@ -180,17 +186,16 @@ fn read_sectors(members: &Members, member: &Member, first: u64, count: usize) ->
 }
 
 /// The most redundant group, and its parity.
-fn log_group(members: &Members) -> (usize, usize) {
-    let groups = members.groups.iter().map(|layout| layout.parity()).enumerate();
+fn log_group(roster: &Roster) -> (usize, usize) {
+    let groups = roster.groups().map(|(number, group)| (number, group.tolerance()));
     groups.max_by_key(|group| group.1).unwrap_or_default()
 }
 
 /// Working members of the log's group, complete ones first.
-fn targets(members: &Members) -> Vec<&Member> {
-    let (group, parity) = log_group(members);
-    let mut targets: Vec<_> =
-        members.in_group(group).filter(|member| member.is_working()).collect();
-    targets.sort_by_key(|member| member.state() != MemberState::Online);
+fn targets(roster: &Roster) -> Vec<&Member> {
+    let (group, parity) = log_group(roster);
+    let mut targets: Vec<_> = roster.in_group(group).filter(|member| member.is_working()).collect();
+    targets.sort_by_key(|member| !member.is_online());
     targets.truncate(parity + 1);
     targets
 }

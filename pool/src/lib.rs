@@ -1,9 +1,13 @@
 //! Devices, redundancy, space and atomic commit. Knows nothing of trees, files or snapshots.
 
+mod bitmap;
 mod buffer;
 mod cache;
+mod chain;
+mod change;
 mod commit;
 mod create;
+mod discard;
 mod error;
 pub mod format;
 mod headers;
@@ -13,31 +17,39 @@ pub mod io;
 mod layout;
 mod members;
 mod meter;
+mod moving;
 mod options;
 mod parity;
 mod pool;
 mod read_many;
 mod record;
+mod report;
 mod segments;
 mod space;
-mod space_log;
 mod status;
 mod store;
 mod units;
+mod walking;
 
 pub use buffer::Buffer;
 pub use cache::{Cache, Class};
+pub use change::{Change, Departed, Margins, Measures, Order, Transition};
 pub use commit::Commit;
+pub use discard::Discarded;
 pub use error::{Error, Result};
 pub use format::pointer::{Codec, HashForm, MAX_RECORD_BYTES, Pointer};
 pub use format::root::LogMark;
-pub use headers::identify;
+pub use headers::{clear_labels, identify};
 pub use intent_log::LogEntry;
 pub use layout::Layout;
 pub use meter::{Charge, Meter};
+pub use moving::{Move, MoveStep, Obstacle};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};
 pub use pool::{Pool, Space};
-pub use record::{Compression, Encoded, Fetch, Provisional, Suspects};
-pub use space::Pin;
-pub use status::{GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus};
+pub use record::{Compression, Encoded, Fetch, Provisional, Regions, Suspects, Verification};
+pub use space::{Discards, Goal, Pin};
+pub use status::{
+    GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus, Traffic,
+};
 pub use units::{DeviceOffset, Run, SECTOR_BYTES, SectorAddr, Txg, coalesce, gather};
+pub use walking::Scope;

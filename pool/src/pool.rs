@@ -9,19 +9,19 @@ use parking_lot::Mutex;
 
 use crate::buffer::Buffer;
 use crate::cache::Cache;
+use crate::chain::Chain;
 use crate::error::Result;
 use crate::format::pointer::Pointer;
 use crate::format::root::{LogMark, Root, Session};
 use crate::format::table::{MAX_SESSIONS, Table};
-use crate::headers;
 use crate::intent_log::{IntentLog, LogEntry};
 use crate::layout::Layout;
 use crate::members::Members;
+use crate::moving::Move;
 use crate::options::PoolLimits;
-use crate::record::{self, Encoded, Fetch, Provisional, Suspects};
-use crate::space::{Pin, Retired};
-use crate::space_log::SpaceLog;
-use crate::status::{Health, PoolStatus};
+use crate::record::{self, Encoded, Fetch, Provisional};
+use crate::space::Pin;
+use crate::status::Health;
 use crate::store::Store;
 use crate::units::{Run, SECTOR, SectorAddr, Txg};
 
@@ -32,32 +32,44 @@ pub(crate) struct Committed {
     pub session: Session,
     /// The most recent ones, this one last.
     pub sessions: Vec<Session>,
-    pub space_log: SpaceLog,
+    pub space_log: Chain,
+    pub forward_log: Chain,
+    pub ready_move: Option<Move>,
     /// The allocator's count of changes that the stored table reflects; `None` forces a rewrite.
     pub table_changes: Option<u64>,
     /// The imported root's table, if some member lacks that root.
     pub unshared_table: Option<Buffer>,
 }
 
+impl Committed {
+    pub fn chain_records(&self) -> impl Iterator<Item = &Pointer> {
+        self.space_log.records().chain(self.forward_log.records())
+    }
+}
+
 pub struct Pool {
     pub(crate) store: Arc<Store>,
     pub(crate) committed: Mutex<Committed>,
     pub(crate) log: IntentLog,
-    pub(crate) retired: Retired,
     /// The members' count of changes that the newest durable root reflects.
     pub(crate) recorded_member_changes: AtomicU64,
     pub(crate) extent_sectors: u32,
+    pub(crate) id: u64,
+    /// Counts reads and writes of file data, which background jobs make way for.
+    requests: AtomicU64,
+    notes: Mutex<Vec<u8>>,
     cache: Cache,
     name: String,
-    id: u64,
 }
 
 /// Sizes that count data columns only.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
-    pub capacity_bytes: u64,
-    /// In wholly free rows.
+    /// In wholly free rows, less a spare segment and what the segments that must move will need.
     pub free_bytes: u64,
+    /// What would be free as well if those segments had been moved.
+    pub held_back_bytes: u64,
+    pub stranded_bytes: u64,
 }
 
 impl Pool {
@@ -76,7 +88,8 @@ impl Pool {
         Self {
             log: IntentLog::new(&members, root.log),
             store: Arc::new(Store::new(members, table)),
-            retired: Retired::default(),
+            requests: 0.into(),
+            notes: Mutex::new(root.notes.clone()),
             recorded_member_changes: 0.into(),
             extent_sectors: table.extent_sectors,
             cache: Cache::new(limits.cache_bytes),
@@ -87,7 +100,9 @@ impl Pool {
                 root,
                 session,
                 sessions,
-                space_log: SpaceLog::new(limits.space_log_records),
+                space_log: Chain::new(limits.space_log_records),
+                forward_log: Chain::new(limits.space_log_records),
+                ready_move: None,
                 table_changes: None,
                 unshared_table: None,
             }),
@@ -105,6 +120,20 @@ impl Pool {
     /// What the engine stored in the newest root.
     pub fn payload(&self) -> Vec<u8> {
         self.committed.lock().root.payload.clone()
+    }
+
+    /// What the engine last noted about its jobs. Each root stores it.
+    pub fn notes(&self) -> Vec<u8> {
+        self.notes.lock().clone()
+    }
+
+    pub fn set_notes(&self, notes: Vec<u8>) {
+        *self.notes.lock() = notes;
+    }
+
+    /// It changes whenever file data is read or written.
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
     }
 
     pub fn next_txg(&self) -> Txg {
@@ -126,7 +155,7 @@ impl Pool {
 
     /// Take one before picking up any committed pointer, and keep it until done reading.
     pub fn pin(&self) -> Pin {
-        self.retired.pin()
+        self.store.retired.pin()
     }
 
     /// A record's whole content, verified by its hash and repaired if need be.
@@ -136,40 +165,37 @@ impl Pool {
 
     /// Reads parts of records in one batch, verified and repaired if need be.
     pub fn fetch(&self, fetches: &mut [Fetch<'_>]) -> Vec<Result<()>> {
+        self.requests.fetch_add(1, Relaxed);
         record::read_ranges(&self.store, fetches)
     }
 
     /// Writes file data ahead of the commit that will adopt it.
     pub fn write(&self, records: Vec<Encoded>) -> Result<Vec<Provisional>> {
         self.require_writable()?;
+        self.requests.fetch_add(1, Relaxed);
         record::write_data(&self.store, records)
     }
 
     pub fn space(&self) -> Space {
-        let (capacity_bytes, free_bytes) = self.store.allocator.lock().totals(Layout::data);
-        Space { capacity_bytes, free_bytes }
-    }
-
-    /// The data in the widest row, which is the most that padding can add to one write.
-    pub fn row_bytes(&self) -> u64 {
-        self.store.members.groups.iter().map(|layout| layout.data() as u64).max().unwrap_or(1)
-            * SECTOR
-    }
-
-    pub fn metadata_copies(&self) -> u64 {
-        self.store.metadata_copies() as u64
+        let room = self.store.allocator.lock().room(Layout::data);
+        Space {
+            free_bytes: room.now.min(room.later).saturating_sub(room.spare) * SECTOR,
+            held_back_bytes: room.later.saturating_sub(room.now) * SECTOR,
+            stranded_bytes: room.stranded * SECTOR,
+        }
     }
 
     /// Whether freed space is waiting for another commit, or for readers.
     pub fn has_retired_space(&self) -> bool {
-        !self.retired.is_empty()
+        !self.store.retired.is_empty()
     }
 
     /// Frees what nothing can reach any more, and says whether readers hold back more.
     pub(crate) fn release_retired(&self) -> bool {
-        self.retired.release(self.durable_txg(), |runs| {
+        self.store.retired.release(self.durable_txg(), |dead| {
             let mut allocator = self.store.allocator.lock();
-            runs.into_iter().for_each(|run| allocator.release(run));
+            dead.runs.into_iter().for_each(|run| allocator.release(run));
+            dead.segments.iter().for_each(|segment| allocator.give_back(segment));
         })
     }
 
@@ -193,6 +219,7 @@ impl Pool {
     /// member has failed and no root says so yet.
     pub fn append_log(&self, entry: &[u8]) -> Result<bool> {
         let members = &self.store.members;
+        self.requests.fetch_add(1, Relaxed);
         Ok(self.log.append(members, entry)? && !self.has_unrecorded_members())
     }
 
@@ -207,55 +234,12 @@ impl Pool {
         std::iter::from_fn(move || self.log.read_next(&self.store.members, &mut mark).transpose())
     }
 
-    /// Verifies every copy and all parity of some records, repairs what it can, and returns the
-    /// indexes of those that are lost. The caller holds a pin.
-    pub fn verify(&self, pointers: &[&Pointer], suspects: &mut Suspects) -> Vec<usize> {
-        record::verify(&self.store, pointers, suspects)
-    }
-
-    /// Verifies the space log, and says whether it is whole.
-    pub fn verify_space_log(&self, suspects: &mut Suspects) -> bool {
-        let _pin = self.pin();
-        let records: Vec<_> = self.committed.lock().space_log.records().cloned().collect();
-        let is_whole = self.verify(&records.iter().collect::<Vec<_>>(), suspects).is_empty();
-        if !is_whole {
-            self.committed.lock().space_log.demand_sweep();
-        }
-        is_whole
-    }
-
-    /// Ends a scrub: mends the rows that had to wait, renews the labels, the log and the table,
-    /// and makes every repair durable.
-    pub fn finish_verifying(&self, suspects: &mut Suspects) -> Result<()> {
-        let _pin = self.pin();
-        suspects.retry(&self.store);
-        let labels = headers::write_bad_labels(&self.store.members, self.id)?;
-        let log_sectors = self.log.renew_unreadable(&self.store.members)?;
-        self.store.repaired_sectors.fetch_add(labels + log_sectors, Relaxed);
-        self.committed.lock().table_changes = None;
-        self.store.members.flush(self.store.members.working())
-    }
-
-    pub fn repaired_bytes(&self) -> u64 {
-        self.store.repaired_sectors.load(Relaxed) * SECTOR
-    }
-
-    /// The oldest commit that a present member may have missed.
-    pub fn stale_since(&self) -> Option<Txg> {
-        self.store.members.working().filter_map(|member| member.missed_from()).min()
-    }
-
-    /// Records that every record born since [`Self::stale_since`] has been verified.
-    pub fn mark_members_complete(&self) {
-        self.store.members.mark_complete();
-    }
-
     /// Every run that the space log says is live, in address order.
     pub fn live_runs(&self) -> Vec<Run> {
         let (allocator, mut all, mut next) =
             (self.store.allocator.lock(), Vec::new(), SectorAddr(0));
-        while let Some((segment, live)) = allocator.live_runs(next) {
-            next = segment.end();
+        while let Some((range, live)) = allocator.live_runs(next) {
+            next = range.end();
             all.extend(live);
         }
         all
@@ -263,21 +247,5 @@ impl Pool {
 
     pub fn health(&self) -> Health {
         self.store.members.health()
-    }
-
-    pub fn status(&self) -> PoolStatus {
-        let (raw_size_bytes, raw_free_bytes) = self.store.allocator.lock().totals(Layout::width);
-        PoolStatus {
-            name: self.name.clone(),
-            id: self.id,
-            health: self.health(),
-            read_only: !self.store.members.writable.load(SeqCst),
-            txg: self.durable_txg(),
-            groups: self.store.members.status(),
-            raw_size_bytes,
-            raw_allocated_bytes: raw_size_bytes.saturating_sub(raw_free_bytes),
-            cache_budget_bytes: self.cache.budget_bytes(),
-            cache_used_bytes: self.cache.used_bytes(),
-        }
     }
 }

@@ -19,9 +19,11 @@ pub enum MemberState {
     Online,
     /// Present and written to, but still lacking what it missed while away.
     Stale,
-    /// It failed a write or a flush, and is not used again until the next import.
+    /// It failed a write or a flush, and is not used again until it is cleared or imported.
     Faulted,
     Missing,
+    /// Taken out of use on request.
+    Offline,
 }
 
 /// How the pool was left by its newest commit.
@@ -33,6 +35,16 @@ pub enum PoolState {
     Destroyed,
 }
 
+/// One kind of request to one device, since the import.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub operations: u64,
+    pub bytes: u64,
+    /// Latency is sampled: these are the operations that were timed, and their total.
+    pub timed_operations: u64,
+    pub timed_nanoseconds: u64,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemberStatus {
     pub id: u64,
@@ -42,13 +54,27 @@ pub struct MemberStatus {
     pub read_errors: u64,
     pub write_errors: u64,
     pub checksum_errors: u64,
-    pub bytes_read: u64,
-    pub bytes_written: u64,
+    pub reads: Traffic,
+    pub writes: Traffic,
+    pub flushes: Traffic,
+    pub discards: Traffic,
+    /// What segments can be cut from, and what they have taken.
+    pub size_bytes: u64,
+    pub allocated_bytes: u64,
+    /// How much the device has grown since it was labelled.
+    pub expandable_bytes: u64,
+    /// The member that this one is being filled to replace.
+    pub replaces: Option<u64>,
+    pub is_leaving: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupStatus {
+    /// It does not change when another group is removed.
+    pub number: usize,
     pub layout: Layout,
+    /// What it is being reshaped from.
+    pub former_layout: Option<Layout>,
     pub health: Health,
     pub members: Vec<MemberStatus>,
 }
@@ -62,8 +88,11 @@ pub struct PoolStatus {
     pub read_only: bool,
     pub txg: Txg,
     pub groups: Vec<GroupStatus>,
+    pub spares: Vec<MemberStatus>,
     pub raw_size_bytes: u64,
     pub raw_allocated_bytes: u64,
+    /// Dead sectors in rows that are partly live.
+    pub stranded_bytes: u64,
     pub cache_budget_bytes: u64,
     pub cache_used_bytes: u64,
 }

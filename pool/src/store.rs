@@ -3,30 +3,34 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use crate::error::Result;
 use crate::format::table::Table;
 use crate::members::Members;
-use crate::segments::SegmentMap;
-use crate::space::Allocator;
+use crate::segments::{Places, SegmentMap};
+use crate::space::{Allocator, Retired};
+use crate::units::Run;
 
 pub(crate) struct Store {
     pub members: Members,
-    pub segments: Arc<SegmentMap>,
     pub allocator: Mutex<Allocator>,
+    /// Changed only with the allocator locked.
+    pub map: Arc<RwLock<SegmentMap>>,
+    pub retired: Retired,
     /// Sectors found bad that the redundancy could supply.
     pub repaired_sectors: AtomicU64,
 }
 
 impl Store {
     pub fn new(members: Members, table: &Table) -> Self {
-        let segments = Arc::new(SegmentMap::new(table.segments.clone()));
-        let allocator = Mutex::new(Allocator::new(table, segments.clone()));
-        Self { members, segments, allocator, repaired_sectors: 0.into() }
+        let map = Arc::<RwLock<SegmentMap>>::default();
+        let allocator = Mutex::new(Allocator::new(table, &members.roster(), map.clone()));
+        Self { members, allocator, map, retired: Retired::default(), repaired_sectors: 0.into() }
     }
 
-    /// Metadata is written twice where a layout has no redundancy of its own.
-    pub fn metadata_copies(&self) -> usize {
-        if self.members.groups.iter().any(|layout| layout.parity() == 0) { 2 } else { 1 }
+    /// Take the roster after this, so that it has every member that the segments name.
+    pub fn resolve(&self, runs: impl IntoIterator<Item = Run>) -> Result<Places> {
+        self.map.read().resolve(runs)
     }
 }

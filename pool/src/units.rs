@@ -1,5 +1,7 @@
 //! One type for each address space and counter.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// The unit of allocation, checksumming and device I/O.
@@ -46,8 +48,24 @@ impl Txg {
 }
 
 impl Run {
+    /// The sectors that are so many past `base`.
+    pub fn within(base: SectorAddr, sectors: Range<u64>) -> Self {
+        Self { start: base.plus(sectors.start), sectors: (sectors.end - sectors.start) as u32 }
+    }
+
+    /// Takes off up to so many sectors at its start.
+    pub(crate) fn split_off_front(&mut self, sectors: u32) -> Self {
+        let front = Self { start: self.start, sectors: sectors.min(self.sectors) };
+        *self = Self { start: front.end(), sectors: self.sectors - front.sectors };
+        front
+    }
+
     pub fn end(self) -> SectorAddr {
         self.start.plus(self.sectors.into())
+    }
+
+    pub fn addresses(self) -> impl Iterator<Item = SectorAddr> {
+        (self.start.0..self.end().0).map(SectorAddr)
     }
 
     pub fn bytes(self) -> u64 {

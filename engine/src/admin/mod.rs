@@ -27,7 +27,7 @@ impl Engine {
         claim: Claim,
     ) -> Result<Turn<'_>> {
         let shared = &self.shared;
-        let bytes = shared.budget.catalogue_bytes() + 1024 * changes as u64;
+        let bytes = shared.budget().catalogue_bytes() + 1024 * changes as u64;
         shared.with_room(|| {
             let catalogue = shared.catalogue.read();
             let held_back = catalogue.usage().room(catalogue.nearest_filesystem(name)).held_back;

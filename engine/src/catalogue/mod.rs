@@ -136,9 +136,11 @@ impl Catalogue {
         self.records.iter().map(|(&id, record)| (id, record))
     }
 
-    /// The first head whose id is at least `from`.
-    pub fn filesystem_from(&self, from: DatasetId) -> Option<DatasetId> {
-        self.records.range(from..).find(|(_, record)| record.kind.is_head()).map(|(&id, _)| id)
+    pub fn records_from(
+        &self,
+        from: DatasetId,
+    ) -> impl Iterator<Item = (DatasetId, &DatasetRecord)> {
+        self.records.range(from..).map(|(&id, record)| (id, record))
     }
 
     /// The dataset itself, then each one above it.

@@ -68,7 +68,7 @@ pub fn check(
         total_bytes: catalogue.usage().of(DatasetId::ROOT).stored.allocated_bytes,
         progress,
     };
-    let has_space = pool.load_space().is_ok() && pool.verify_space_log(&mut checker.suspects);
+    let has_space = pool.load_space().is_ok() && pool.verify_space_log(&checker.suspects);
     let mut unexplained = checker.check_deadlists();
     let censuses = checker.check_datasets(&mut unexplained);
     checker.report_unexplained(unexplained);
@@ -104,7 +104,7 @@ impl Checker<'_> {
         let pointers: Vec<_> = batch.iter().map(|record| &record.1).collect();
         self.report.checked_bytes +=
             pointers.iter().map(|pointer| pointer.allocated_bytes()).sum::<u64>();
-        for lost in self.pool.verify(&pointers, &mut self.suspects) {
+        for lost in self.pool.verify(&pointers, &self.suspects) {
             let Key { object, offset, .. } = batch[lost].0.start;
             let what = if batch[lost].0.is_empty() { "file" } else { "metadata near object" };
             self.problem(format!("{name}: {what} {object} is damaged at {offset}"));

@@ -11,5 +11,6 @@ pub mod items;
 pub mod key;
 pub mod log;
 pub mod node;
+pub mod notes;
 pub mod stream;
 mod time;

@@ -75,7 +75,7 @@ impl Engine {
     ) -> Result<()> {
         properties.iter().try_for_each(|(property, _)| require_applicable(property, true))?;
         // Blocks smaller than a row share it, and overwriting them strands the rest of it.
-        let row_bytes = self.shared.pool.row_bytes().next_power_of_two();
+        let row_bytes = self.shared.pool.measures().row_bytes.next_power_of_two();
         let default = row_bytes.clamp(DEFAULT_BLOCK_BYTES, MAX_RECORD_BYTES as u64);
         let block_bytes = parse_record_bytes(&new.block_bytes.unwrap_or(default).to_string())
             .ok_or_else(|| Error::rejected("'volblocksize' must be a power of 2 from 4K to 1M"))?;

@@ -97,7 +97,7 @@ impl Geometry {
     }
 }
 
-/// Written when the device joins a pool, and again only to repair it.
+/// Written when the device joins a pool, and again only to repair it or when the device grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Label {

@@ -4,8 +4,11 @@
 //! proportion to their input.
 
 mod cursor;
+pub mod forward;
 pub mod frame;
 pub mod label;
+pub mod link;
+pub mod member;
 pub mod pointer;
 pub mod root;
 pub mod space;

@@ -104,7 +104,7 @@ impl Pointer {
 
     /// Every sector's address, copy after copy.
     pub fn addresses(&self) -> impl Iterator<Item = SectorAddr> {
-        self.runs.iter().flat_map(|run| (run.start.0..run.end().0).map(SectorAddr))
+        self.runs.iter().flat_map(|run| run.addresses())
     }
 
     /// The most bytes that a pointer to a record of this size encodes to.

@@ -65,9 +65,10 @@ struct Header {
     table: TablePlace,
     log: LogMark,
     space_records: U32,
+    forward_records: U32,
 }
 
-const _: () = assert!(size_of::<Header>() == 114);
+const _: () = assert!(size_of::<Header>() == 118);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Root {
@@ -79,7 +80,11 @@ pub struct Root {
     pub log: LogMark,
     /// The newest record of the space log, and how many records of its chain count.
     pub space: Option<(Pointer, u32)>,
+    /// The same for the forwarding log.
+    pub forwards: Option<(Pointer, u32)>,
     pub name: String,
+    /// How far the engine's long jobs have come.
+    pub notes: Vec<u8>,
     /// The engine's own root.
     pub payload: Vec<u8>,
 }
@@ -87,6 +92,12 @@ pub struct Root {
 const STATES: [PoolState; 3] = [PoolState::Active, PoolState::Exported, PoolState::Destroyed];
 
 impl Root {
+    /// Whether users may have written in this root's session. An import's first commit only repeats
+    /// the root before, and its second is durable before anything is served.
+    pub fn has_served(&self) -> bool {
+        self.txg.0 > self.session.first_txg.get()
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let header = Header {
             pool_id: self.pool_id.into(),
@@ -96,12 +107,14 @@ impl Root {
             table: self.table,
             log: self.log,
             space_records: self.space.as_ref().map_or(0, |space| space.1).into(),
+            forward_records: self.forwards.as_ref().map_or(0, |forwards| forwards.1).into(),
         };
         let mut out = header.as_bytes().to_vec();
-        if let Some((newest, _)) = &self.space {
+        for (newest, _) in self.space.iter().chain(&self.forwards) {
             newest.encode(&mut out);
         }
         put_sized(&mut out, self.name.as_bytes());
+        put_sized(&mut out, &self.notes);
         out.extend_from_slice(&self.payload);
         out
     }
@@ -115,10 +128,10 @@ impl Root {
                 && u64::from(header.table.slot) < TABLE_SLOTS
                 && header.table.bytes > 0,
         )?;
-        let space = match header.space_records.get() {
-            0 => None,
-            records => Some((Pointer::decode(&mut cursor)?, records)),
+        let mut chain = |records: U32| {
+            (records != 0).then(|| Ok((Pointer::decode(&mut cursor)?, records.get()))).transpose()
         };
+        let (space, forwards) = (chain(header.space_records)?, chain(header.forward_records)?);
         Ok(Self {
             pool_id: header.pool_id.get(),
             txg: Txg(header.txg.get()),
@@ -127,7 +140,9 @@ impl Root {
             table: header.table,
             log: header.log,
             space,
+            forwards,
             name: cursor.take_text()?,
+            notes: cursor.take_sized()?.to_vec(),
             payload: cursor.rest().to_vec(),
         })
     }

@@ -1,14 +1,12 @@
-//! A record of the space log: runs that became live or free, in order.
+//! An entry of the space log: a run that became live or free.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Cursor;
-use super::pointer::{Pointer, StoredRun};
+use super::link::Entry;
+use super::pointer::StoredRun;
 use crate::error::Result;
 use crate::units::Run;
-
-/// Keeps a record small enough for its pointer to fit in the root.
-pub const MAX_CHANGES: usize = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpaceChange {
@@ -23,31 +21,19 @@ struct StoredChange {
     live: u8,
 }
 
-pub const CHANGE_BYTES: usize = 13;
-const _: () = assert!(size_of::<StoredChange>() == CHANGE_BYTES);
+const _: () = assert!(size_of::<StoredChange>() == 13);
 
-pub fn encode(previous: Option<&Pointer>, changes: &[SpaceChange]) -> Vec<u8> {
-    let mut out = vec![u8::from(previous.is_some())];
-    if let Some(previous) = previous {
-        previous.encode(&mut out);
-    }
-    for change in changes {
-        let stored = StoredChange { run: change.run.into(), live: change.live.into() };
+impl Entry for SpaceChange {
+    const WHAT: &'static str = "space record";
+    const MOST: usize = 8192;
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        let stored = StoredChange { run: self.run.into(), live: self.live.into() };
         out.extend_from_slice(stored.as_bytes());
     }
-    out
-}
 
-pub fn decode(bytes: &[u8]) -> Result<(Option<Pointer>, Vec<SpaceChange>)> {
-    let mut cursor = Cursor::new(bytes, "space record");
-    let previous = match cursor.take::<u8>()? {
-        0 => None,
-        _ => Some(Pointer::decode(&mut cursor)?),
-    };
-    let mut changes = Vec::new();
-    while !cursor.is_empty() {
+    fn decode(cursor: &mut Cursor<'_>) -> Result<Self> {
         let stored = cursor.take::<StoredChange>()?;
-        changes.push(SpaceChange { run: stored.run.decode(&cursor)?, live: stored.live != 0 });
+        Ok(Self { run: stored.run.decode(cursor)?, live: stored.live != 0 })
     }
-    Ok((previous, changes))
 }

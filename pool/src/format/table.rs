@@ -6,36 +6,19 @@ use rustc_hash::FxHashSet;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::label::Geometry;
+use super::Cursor;
+use super::member::{GroupEntry, MAX_MEMBER_BYTES, MemberEntry, Role, StoredLayout};
 use super::pointer::MAX_ADDRESS;
 use super::root::Session;
-use super::{Cursor, put_sized};
 use crate::error::Result;
 use crate::layout::Layout;
-use crate::units::{DeviceOffset, Run, SECTOR, SectorAddr, Txg};
+use crate::units::{DeviceOffset, Run, SECTOR, SectorAddr};
 
 pub const MAX_MEMBERS: usize = 256;
 pub const MAX_EXTENT_SECTORS: u32 = 1 << 20;
 pub const MAX_EXTENTS: u64 = 1 << 20;
 /// How many past sessions are remembered.
 pub const MAX_SESSIONS: usize = 128;
-/// A member's path is kept only to name it when it is missing.
-pub const MAX_PATH_BYTES: usize = 512;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MemberEntry {
-    pub id: u64,
-    pub group: usize,
-    pub geometry: Geometry,
-    /// It may lack records born in this commit or later.
-    pub missed_from: Option<Txg>,
-    /// The last session it was present in.
-    pub session_id: u64,
-    /// The session of the newest commit it held when that one began. It still holds no later one
-    /// if its writes failed from the start.
-    pub earlier_session_id: u64,
-    pub path: String,
-}
 
 /// A segment's range on one member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +62,7 @@ pub struct Table {
     pub next_address: SectorAddr,
     /// Oldest first.
     pub sessions: Vec<Session>,
-    pub groups: Vec<Layout>,
+    pub groups: Vec<GroupEntry>,
     pub members: Vec<MemberEntry>,
     pub segments: Vec<Arc<Segment>>,
 }
@@ -97,30 +80,11 @@ struct Header {
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct StoredLayout {
-    data: u8,
-    parity: u8,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-struct StoredMember {
-    id: U64,
-    group: U16,
-    geometry: Geometry,
-    /// Zero when the member is complete.
-    missed_from: U64,
-    session_id: U64,
-    earlier_session_id: U64,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
 struct StoredSegment {
     base: U64,
     rows: U32,
     layout: StoredLayout,
-    /// Undefined bits are refused, so they can announce a moved segment's presence bitmap.
+    /// Undefined bits are refused.
     flags: u8,
 }
 
@@ -131,54 +95,34 @@ struct StoredColumn {
     start: U64,
 }
 
-const _: () = assert!(size_of::<Header>() == 22 && size_of::<StoredMember>() == 50);
+const _: () = assert!(size_of::<Header>() == 22);
 const _: () = assert!(size_of::<StoredSegment>() == 15 && size_of::<StoredColumn>() == 10);
-
-impl StoredLayout {
-    fn new(layout: Layout) -> Self {
-        Self { data: layout.data() as u8, parity: layout.parity() as u8 }
-    }
-
-    fn decode(&self, cursor: &Cursor<'_>) -> Result<Layout> {
-        Layout::new(self.data.into(), self.parity.into()).ok_or(cursor.malformed())
-    }
-}
 
 impl Table {
     /// The most bytes a table of this many members and extents encodes to.
     pub fn max_encoded_bytes(members: u64, extents: u64) -> u64 {
-        let member = size_of::<StoredLayout>() + size_of::<StoredMember>() + 4 + MAX_PATH_BYTES;
         let extent = size_of::<StoredSegment>() + size_of::<StoredColumn>();
         let fixed = size_of::<Header>() + MAX_SESSIONS * size_of::<Session>();
-        fixed as u64 + members * member as u64 + extents * extent as u64
+        fixed as u64 + members * MAX_MEMBER_BYTES as u64 + extents * extent as u64
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        let (mut stored_indexes, mut members) = (Vec::new(), 0);
+        for member in &self.members {
+            stored_indexes.push(members);
+            members += u16::from(member.role != Role::Gone);
+        }
         let header = Header {
             extent_sectors: self.extent_sectors.into(),
             next_address: self.next_address.0.into(),
             sessions: (self.sessions.len() as u16).into(),
             groups: (self.groups.len() as u16).into(),
-            members: (self.members.len() as u16).into(),
+            members: members.into(),
             segments: (self.segments.len() as u32).into(),
         };
         let mut out = [header.as_bytes(), self.sessions.as_bytes()].concat();
-        for &layout in &self.groups {
-            out.extend_from_slice(StoredLayout::new(layout).as_bytes());
-        }
-        for member in &self.members {
-            let stored = StoredMember {
-                id: member.id.into(),
-                group: (member.group as u16).into(),
-                geometry: member.geometry,
-                missed_from: member.missed_from.map_or(0, |txg| txg.0).into(),
-                session_id: member.session_id.into(),
-                earlier_session_id: member.earlier_session_id.into(),
-            };
-            out.extend_from_slice(stored.as_bytes());
-            let fitting = member.path.char_indices().take_while(|(at, _)| at + 4 <= MAX_PATH_BYTES);
-            put_sized(&mut out, fitting.map(|(_, letter)| letter).collect::<String>().as_bytes());
-        }
+        self.groups.iter().for_each(|group| group.encode(&mut out));
+        self.members.iter().for_each(|member| member.encode(&stored_indexes, &mut out));
         for segment in &self.segments {
             let stored = StoredSegment {
                 base: segment.base.0.into(),
@@ -188,7 +132,7 @@ impl Table {
             };
             out.extend_from_slice(stored.as_bytes());
             for column in &segment.columns {
-                let (member, start) = ((column.member as u16).into(), column.start.0.into());
+                let (member, start) = (stored_indexes[column.member].into(), column.start.0.into());
                 out.extend_from_slice(StoredColumn { member, start }.as_bytes());
             }
         }
@@ -199,13 +143,16 @@ impl Table {
         let cursor = &mut Cursor::new(bytes, "segment table");
         let header = cursor.take::<Header>()?;
         let sessions = cursor.take_many::<Session>(header.sessions.get().into())?.to_vec();
-        let groups = cursor.take_many::<StoredLayout>(header.groups.get().into())?;
         let table = Self {
             extent_sectors: header.extent_sectors.get(),
             next_address: SectorAddr(header.next_address.get()),
             sessions,
-            groups: groups.iter().map(|layout| layout.decode(cursor)).collect::<Result<_>>()?,
-            members: (0..header.members.get()).map(|_| member(cursor)).collect::<Result<_>>()?,
+            groups: (0..header.groups.get())
+                .map(|_| GroupEntry::decode(cursor))
+                .collect::<Result<_>>()?,
+            members: (0..header.members.get())
+                .map(|_| MemberEntry::decode(cursor))
+                .collect::<Result<_>>()?,
             segments: (0..header.segments.get()).map(|_| segment(cursor)).collect::<Result<_>>()?,
         };
         cursor.require(table.members_are_valid() && table.segments_are_valid())?;
@@ -213,37 +160,53 @@ impl Table {
     }
 
     fn members_are_valid(&self) -> bool {
-        let mut ids = FxHashSet::default();
-        let size_of_group =
-            |group| self.members.iter().filter(|entry| entry.group == group).count();
+        let (mut ids, mut replaced) = (FxHashSet::default(), FxHashSet::default());
+        let staying = || self.members.iter().filter(|member| !member.is_leaving);
+        let size_of_group = |group| staying().filter(|entry| entry.group() == Some(group)).count();
         (1..=MAX_EXTENT_SECTORS).contains(&self.extent_sectors)
-            && (1..=MAX_MEMBERS).contains(&self.members.len())
+            && self.members.len().max(self.groups.len()) <= MAX_MEMBERS
+            && staying().any(|member| member.group().is_some())
             && self.members.iter().all(|member| {
                 ids.insert(member.id)
-                    && member.group < self.groups.len()
                     && member.geometry.is_valid()
                     && member.geometry.log_sectors == self.members[0].geometry.log_sectors
                     && member.geometry.extent_count(self.extent_sectors) <= MAX_EXTENTS
             })
-            && self
-                .groups
-                .iter()
-                .enumerate()
-                .all(|(at, layout)| size_of_group(at) >= layout.width())
+            && self.members.iter().all(|member| match member.role {
+                Role::Holder { group } => group < self.groups.len(),
+                Role::Understudy { of } => replaced.insert(of) && self.can_replace(member, of),
+                _ => !member.is_leaving && member.missed_from.is_none(),
+            })
+            && self.groups.iter().enumerate().all(|(at, group)| {
+                size_of_group(at) == 0 || size_of_group(at) >= group.layout.width()
+            })
+    }
+
+    fn can_replace(&self, new: &MemberEntry, old: usize) -> bool {
+        let extents = |member: &MemberEntry| member.geometry.extent_count(self.extent_sectors);
+        self.members.get(old).is_some_and(|old| {
+            old.group().is_some()
+                && !(old.is_leaving || new.is_leaving)
+                && new.missed_from.is_some()
+                && new.geometry.extents() == old.geometry.extents()
+                && extents(new) >= extents(old)
+        })
     }
 
     fn segments_are_valid(&self) -> bool {
         let (mut used, mut end) = (FxHashSet::default(), SectorAddr(0));
         let all_valid = self.segments.iter().all(|segment| {
             let mut members = FxHashSet::default();
-            let group = |column: &Column| self.members.get(column.member).map(|entry| entry.group);
+            let group = |column: &Column| self.members.get(column.member)?.group();
             segment.rows == self.extent_sectors
                 && segment.base.0 < MAX_ADDRESS
                 && std::mem::replace(&mut end, segment.run().end().plus(1)) <= segment.base
                 && segment.columns.iter().all(|column| {
                     members.insert(column.member)
                         && group(column) == group(&segment.columns[0])
-                        && group(column).is_some_and(|group| self.groups[group] == segment.layout)
+                        && group(column).is_some_and(|group| {
+                            self.groups[group].layouts().any(|layout| layout == segment.layout)
+                        })
                         && self.extent_of(column).is_some_and(|at| used.insert((column.member, at)))
                 })
         });
@@ -259,19 +222,6 @@ impl Table {
         let inside = index < geometry.extent_count(self.extent_sectors);
         (inside && offset % extent_bytes == 0).then_some(index)
     }
-}
-
-fn member(cursor: &mut Cursor<'_>) -> Result<MemberEntry> {
-    let stored = cursor.take::<StoredMember>()?;
-    Ok(MemberEntry {
-        id: stored.id.get(),
-        group: stored.group.get().into(),
-        geometry: stored.geometry,
-        missed_from: (stored.missed_from != 0).then(|| Txg(stored.missed_from.get())),
-        session_id: stored.session_id.get(),
-        earlier_session_id: stored.earlier_session_id.get(),
-        path: cursor.take_text()?,
-    })
 }
 
 fn segment(cursor: &mut Cursor<'_>) -> Result<Arc<Segment>> {

@@ -1,6 +1,7 @@
 //! Gathers transfers, merges neighbours, and drives them to completion on any back end.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -50,6 +51,10 @@ impl<'a> Batch<'a> {
         self.push(device, Operation::Flush)
     }
 
+    pub fn discard(&mut self, device: DeviceSlot, at: DeviceOffset, bytes: u64) -> Ticket {
+        self.push(device, Operation::Discard(at, bytes))
+    }
+
     fn continued(
         &mut self,
         device: DeviceSlot,
@@ -60,7 +65,7 @@ impl<'a> Batch<'a> {
     }
 
     fn push(&mut self, device: DeviceSlot, operation: Operation<'a>) -> Ticket {
-        self.requests.push(Request { device, operation });
+        self.requests.push(Request::new(device, operation));
         self.requests.len() - 1
     }
 
@@ -72,6 +77,14 @@ impl<'a> Batch<'a> {
 
     /// Completes every request and returns those that failed.
     pub fn run(self, backend: &dyn Backend) -> Vec<Failure> {
+        self.run_observed(backend, |_| {})
+    }
+
+    pub fn run_observed(
+        self,
+        backend: &dyn Backend,
+        mut observe: impl FnMut(&Attempt),
+    ) -> Vec<Failure> {
         let mut failures = Vec::new();
         let mut requests = self.requests;
         let mut states: Vec<(Ticket, u32)> =
@@ -81,10 +94,13 @@ impl<'a> Batch<'a> {
             let attempted = requests.into_iter().zip(states).zip(results);
             (requests, states) = attempted
                 .filter_map(|((mut request, (ticket, mut stalls)), result)| {
+                    let (device, latency) = (request.device, request.latency.take());
+                    let (kind, offset) = describe(&request.operation);
+                    let bytes = *result.as_ref().unwrap_or(&0) as u64;
+                    observe(&Attempt { device, kind, bytes, latency });
                     let finished = advance(&mut request.operation, result, &mut stalls);
-                    let device = request.device;
                     let finished = finished.unwrap_or_else(|error| {
-                        failures.push(Failure { ticket, device, error });
+                        failures.push(Failure { ticket, device, kind, offset, error });
                         true
                     });
                     (!finished).then_some((request, (ticket, stalls)))
@@ -95,10 +111,37 @@ impl<'a> Batch<'a> {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    Read,
+    Write,
+    Flush,
+    Discard,
+}
+
+/// One submission of a request.
+pub(crate) struct Attempt {
+    pub device: DeviceSlot,
+    pub kind: Kind,
+    pub bytes: u64,
+    pub latency: Option<Duration>,
+}
+
 pub(crate) struct Failure {
     pub ticket: Ticket,
     pub device: DeviceSlot,
+    pub kind: Kind,
+    pub offset: u64,
     pub error: io::Error,
+}
+
+fn describe(operation: &Operation<'_>) -> (Kind, u64) {
+    match operation {
+        Operation::Read(at, _) => (Kind::Read, at.0),
+        Operation::Write(at, _) => (Kind::Write, at.0),
+        Operation::Flush => (Kind::Flush, 0),
+        Operation::Discard(at, _) => (Kind::Discard, at.0),
+    }
 }
 
 /// Drops the part of `operation` that one attempt covered, and says whether that was all of it.
@@ -109,7 +152,7 @@ fn advance(
 ) -> io::Result<bool> {
     match (operation, attempt) {
         // A flush reports its error once, so a second try would prove nothing.
-        (Operation::Flush, attempt) => attempt.map(|_| true),
+        (Operation::Flush | Operation::Discard(..), attempt) => attempt.map(|_| true),
         (_, Ok(0)) => Err(ErrorKind::UnexpectedEof.into()),
         (_, Err(error)) => {
             *stalls += 1;

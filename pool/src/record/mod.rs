@@ -3,8 +3,11 @@
 mod codec;
 mod compress;
 mod read;
+mod regions;
 mod row;
 mod rows;
+mod span;
+mod suspects;
 mod verify;
 mod write;
 
@@ -12,7 +15,9 @@ pub use codec::Encoded;
 pub use compress::Compression;
 pub use read::Fetch;
 pub(crate) use read::{read_ranges, read_whole};
-pub use verify::Suspects;
-pub(crate) use verify::verify;
+pub use regions::Regions;
+pub(crate) use rows::read_vouched;
+pub use suspects::Suspects;
+pub use verify::Verification;
 pub use write::Provisional;
 pub(crate) use write::{Writer, write_data};

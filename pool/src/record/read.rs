@@ -10,15 +10,17 @@ use super::verify::recover;
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::format::pointer::{Codec, Pointer};
-use crate::format::table::Segment;
+use crate::format::table::{Column, Segment};
 use crate::io::Ticket;
-use crate::members::{Member, Reads};
-use crate::status::MemberState;
+use crate::members::{Reads, Roster};
+use crate::segments::{Place, Places};
 use crate::store::Store;
 use crate::units::{Run, SECTOR_BYTES};
 
 /// Reads of a mirror change device every this many rows: seldom enough to stay large.
 const MIRROR_STRIDE_ROWS: u64 = 256;
+/// How many records go through the thorough path at once, which holds each in memory twice.
+const RECOVERED_RECORDS: usize = 16;
 
 /// A request for whole sectors of a record's plain content, which is padded with zeros.
 pub struct Fetch<'a> {
@@ -27,6 +29,12 @@ pub struct Fetch<'a> {
     pub offset: usize,
     /// Sector-aligned memory, as from a [`Buffer`].
     pub into: &'a mut [u8],
+}
+
+impl Fetch<'_> {
+    fn fill_from(&mut self, plain: &Buffer) {
+        self.into.copy_from_slice(&plain.padded()[self.offset..][..self.into.len()]);
+    }
 }
 
 /// The runs that hold some sectors of a record's first copy.
@@ -43,41 +51,50 @@ fn runs_of(pointer: &Pointer, sectors: Range<usize>) -> impl Iterator<Item = Run
     })
 }
 
-fn member_of<'a>(store: &'a Store, segment: &Segment, column: usize) -> &'a Member {
-    &store.members.all[segment.columns[column].member]
+/// The column to read a row of a mirror from.
+fn mirror_column(roster: &Roster, segment: &Segment, row: u64) -> Option<usize> {
+    let (width, preferred) = (segment.layout.width(), (row / MIRROR_STRIDE_ROWS) as usize);
+    let mut columns = (preferred..preferred + width).map(|column| column % width);
+    columns.find(|&column| roster.members[segment.columns[column].member].is_online())
 }
 
-/// Queues reads of stored sectors from `first` on; `None` if a device they need is out.
+/// Whether every device that a place needs can be expected to have it.
+fn is_readable(roster: &Roster, Place { segment, run, .. }: &Place) -> bool {
+    let (data, (row, first)) = (segment.layout.data(), segment.locate(run.start));
+    if data == 1 {
+        return mirror_column(roster, segment, row).is_some();
+    }
+    let mut columns = (first..first + data.min(run.sectors as usize)).map(|column| column % data);
+    columns.all(|column| {
+        let member = &roster.members[segment.columns[column].member];
+        member.is_working() && !member.is_blank()
+    })
+}
+
+/// Queues reads of the sectors at some places; `None` if a device they need is out.
 fn queue<'a>(
-    store: &Store,
-    pointer: &Pointer,
-    first: usize,
+    roster: &Roster,
+    places: &Places,
     mut into: &'a mut [u8],
     reads: &mut Reads<'a>,
 ) -> Option<SmallVec<[Ticket; 4]>> {
     let mut tickets = SmallVec::new();
-    for run in runs_of(pointer, first..first + into.len() / SECTOR_BYTES) {
-        let segment = store.segments.find(run).ok()?;
+    for &Place { ref segment, run, .. } in places {
         let part = into.split_off_mut(..run.bytes() as usize)?;
         let mut add = |column: usize, row, bytes| {
-            let member = Some(member_of(store, &segment, column)).filter(|at| at.is_working())?;
-            let ticket =
-                reads.add(member, segment.columns[column].start.plus_sectors(row), bytes)?;
+            let Column { member, start } = segment.columns[column];
+            let ticket = reads.add(&roster.members[member], start.plus_sectors(row), bytes)?;
             if !tickets.contains(&ticket) {
                 tickets.push(ticket);
             }
             Some(())
         };
         if segment.layout.data() == 1 {
-            let (width, (row, _)) = (segment.layout.width(), segment.locate(run.start));
-            let preferred = (row / MIRROR_STRIDE_ROWS) as usize;
-            let mut columns = (preferred..preferred + width).map(|column| column % width);
-            let is_online =
-                |&at: &usize| member_of(store, &segment, at).state() == MemberState::Online;
-            add(columns.find(is_online)?, row, part)?;
+            let (row, _) = segment.locate(run.start);
+            add(mirror_column(roster, segment, row)?, row, part)?;
         } else {
-            for (index, sector) in part.chunks_mut(SECTOR_BYTES).enumerate() {
-                let (row, column) = segment.locate(run.start.plus(index as u64));
+            for (address, sector) in run.addresses().zip(part.chunks_mut(SECTOR_BYTES)) {
+                let (row, column) = segment.locate(address);
                 add(column, row, sector)?;
             }
         }
@@ -91,10 +108,17 @@ fn stored_buffer(pointer: &Pointer) -> Buffer {
 
 /// Reads stored sectors of several records in one batch; says for each whether they are right.
 fn read_stored(store: &Store, wanted: &mut [(&Pointer, usize, &mut [u8])]) -> Vec<bool> {
-    let mut reads = Reads::default();
-    let tickets: Vec<_> = wanted
-        .iter_mut()
-        .map(|(pointer, first, into)| queue(store, pointer, *first, into, &mut reads))
+    let resolve = |(pointer, first, into): &(&Pointer, usize, &mut [u8])| {
+        store.resolve(runs_of(pointer, *first..first + into.len() / SECTOR_BYTES)).ok()
+    };
+    let places: SmallVec<[_; 2]> = wanted.iter().map(resolve).collect();
+    let (roster, mut reads) = (store.members.roster(), Reads::default());
+    let tickets: Vec<_> = std::iter::zip(&mut *wanted, places)
+        .map(|((.., into), places)| {
+            let places =
+                places.filter(|all| all.iter().all(|place| is_readable(&roster, place)))?;
+            queue(&roster, &places, into, &mut reads)
+        })
         .collect();
     let failed = store.members.read(reads);
     let is_right = |((pointer, first, into), tickets): (
@@ -112,7 +136,7 @@ pub(crate) fn read_whole(store: &Store, pointer: &Pointer) -> Result<Buffer> {
     let mut stored = stored_buffer(pointer);
     let is_right = read_stored(store, &mut [(pointer, 0, &mut stored)])[0];
     let plain = is_right.then(|| decode(pointer, stored).ok()).flatten();
-    plain.map_or_else(|| recover(store, pointer), Ok)
+    plain.map_or_else(|| recover(store, &[pointer]).remove(0), Ok)
 }
 
 /// Fills each request, in one batch. Uncompressed sectors go straight to their destination.
@@ -130,15 +154,20 @@ pub(crate) fn read_ranges(store: &Store, fetches: &mut [Fetch<'_>]) -> Vec<Resul
         })
         .collect();
     let verdicts = read_stored(store, &mut wanted);
-    let finish = |((fetch, staged), is_right): ((&mut Fetch<'_>, Option<Buffer>), bool)| {
-        let plain = match staged {
-            None if is_right => return Ok(()),
-            Some(stored) if is_right => decode(fetch.pointer, stored).ok(),
-            _ => None,
-        };
-        let plain = plain.map_or_else(|| recover(store, fetch.pointer), Ok)?;
-        fetch.into.copy_from_slice(&plain.padded()[fetch.offset..][..fetch.into.len()]);
-        Ok(())
-    };
-    fetches.iter_mut().zip(staged).zip(verdicts).map(finish).collect()
+    let (mut outcomes, mut failed) = (vec![Ok(()); fetches.len()], Vec::new());
+    for (index, (staged, is_right)) in staged.into_iter().zip(verdicts).enumerate() {
+        let fetch = &mut fetches[index];
+        match staged.filter(|_| is_right).map(|stored| decode(fetch.pointer, stored)) {
+            None if is_right => {}
+            Some(Ok(plain)) => fetch.fill_from(&plain),
+            _ => failed.push(index),
+        }
+    }
+    for batch in failed.chunks(RECOVERED_RECORDS) {
+        let pointers: Vec<_> = batch.iter().map(|&index| fetches[index].pointer).collect();
+        for (&index, plain) in batch.iter().zip(recover(store, &pointers)) {
+            outcomes[index] = plain.map(|plain| fetches[index].fill_from(&plain));
+        }
+    }
+    outcomes
 }

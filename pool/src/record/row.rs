@@ -1,5 +1,7 @@
 //! The algebra of one row: finding a sector that matches its sum, and making parity agree.
 
+use smallvec::SmallVec;
+
 use super::codec::sector_sum;
 use crate::buffer::Buffer;
 use crate::layout::Layout;
@@ -19,11 +21,22 @@ pub(super) struct RowState {
     pub blameless: u32,
     /// Data columns of a record that failed as a whole. Nothing is written on their word.
     pub tainted: u32,
+    /// As read, with the unread columns filled in from the others, it adds up.
+    pub is_whole: bool,
+    /// It needed no mending, or has been mended.
+    pub is_settled: bool,
+}
+
+impl RowState {
+    /// The columns that were read, and need no correction.
+    pub fn right(self) -> u32 {
+        !(self.unread | self.tainted) & if self.is_settled { u32::MAX } else { self.verified }
+    }
 }
 
 pub(super) struct Row<'a> {
     pub layout: Layout,
-    pub columns: Vec<&'a mut [u8]>,
+    pub columns: SmallVec<[&'a mut [u8]; 8]>,
     pub state: &'a mut RowState,
 }
 
@@ -67,7 +80,9 @@ impl Row<'_> {
     /// records and may be rotten too, so the sum decides which of them to believe.
     pub fn verify(&mut self, column: usize, sum: u32) -> bool {
         let unknown = self.state.unread & !self.state.verified;
-        if unknown >> column & 1 == 0 && sector_sum(self.columns[column]) == sum {
+        let is_at_hand = self.state.is_whole || unknown >> column & 1 == 0;
+        if is_at_hand && sector_sum(self.columns[column]) == sum {
+            self.state.corrected |= unknown & 1 << column;
             self.state.verified |= 1 << column;
             return true;
         }
@@ -81,6 +96,7 @@ impl Row<'_> {
 
     pub fn correct(&mut self, column: usize, sector: &[u8]) {
         self.columns[column].copy_from_slice(sector);
+        self.state.is_whole = false;
         self.state.verified |= 1 << column;
         self.state.corrected |= 1 << column;
     }
@@ -106,11 +122,10 @@ impl Row<'_> {
 
     /// Whether every column that could be read agrees with the others.
     pub fn is_consistent(&self) -> bool {
-        let (unread, data) = (self.state.unread, self.layout.data());
-        if data == 1 && unread == 0 {
-            return self.columns[1..].iter().all(|copy| *copy == self.columns[0]);
-        }
-        unread.count_ones() as usize >= self.layout.parity() || self.complete(unread).is_some()
+        let unread = self.state.unread;
+        self.state.is_whole
+            || unread.count_ones() as usize >= self.layout.parity()
+            || self.complete(unread).is_some()
     }
 
     /// Corrects the fewest columns that make the row consistent. The caller has shown that every
@@ -119,6 +134,10 @@ impl Row<'_> {
     /// All the columns to be rewritten, with those that are out, stay within what parity covers.
     /// So a crash that tears every one of them leaves the live sectors recoverable.
     pub fn mend(&mut self) -> bool {
+        if self.state.is_whole {
+            self.state.corrected |= self.state.unread;
+            return true;
+        }
         let known_bad = self.state.unread | self.state.corrected;
         let found =
             self.search_erasures(known_bad, |erased| Some((erased, self.complete(erased)?)));
@@ -169,6 +188,7 @@ mod tests {
                 assert!(!row.is_consistent());
                 assert!(row.verify(0, sector_sum(&good[0])));
                 assert!(row.mend() && row.is_consistent());
+                drop(row);
                 assert!(state.corrected.count_ones() as usize <= parity);
                 assert_eq!(
                     state.corrected & !state.blameless & !rotten,

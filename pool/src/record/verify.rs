@@ -1,89 +1,35 @@
 //! The thorough read path: every copy and all parity of a record, checked and repaired.
-//!
-//! Repair must not launder damage. Records share rows, so parity that disagrees may mean a rotten
-//! neighbour, and rewriting it would destroy that neighbour's last good image. A row is therefore
-//! mended only once each of its sectors that is in use has passed its own sum.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::codec::{decode, sector_sum};
-use super::row::{Row, bits};
-use super::rows::{Faulted, Rows};
+use parking_lot::Mutex;
+
+use super::codec::decode;
+use super::rows::{Ask, Rows};
+use super::suspects::Suspects;
 use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::format::pointer::Pointer;
+use crate::segments::Places;
 use crate::store::Store;
-use crate::units::{Run, SECTOR_BYTES, SectorAddr};
+use crate::units::{SECTOR_BYTES, SectorAddr};
 
-/// How much of a scrub is in memory at once, before parity.
+/// How much of a scrub one thread has in memory at once, before parity.
 const CHUNK_BYTES: u64 = 2 << 20;
 
-/// Inconsistent rows that wait for the rest of their records to be verified, each with the sums
-/// of the columns that have passed.
-#[derive(Default)]
-pub struct Suspects(BTreeMap<SectorAddr, Vec<(usize, u32)>>);
-
-impl Suspects {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Mends the row if that is safe, or else remembers it.
-    fn examine(&mut self, store: &Store, start: SectorAddr, working: u32, mut row: Row<'_>) {
-        let remembered = self.0.remove(&start).unwrap_or_default();
-        let has_gaps = row.state.unread & working & !row.state.corrected != 0;
-        if row.layout.parity() == 0 || (!has_gaps && row.is_consistent()) {
-            return;
-        }
-        let is_busy = |column: usize| store.allocator.lock().is_busy(start.plus(column as u64));
-        let busy = (0..row.layout.data()).filter(|&column| is_busy(column));
-        let busy = busy.fold(0, |set, column| set | 1 << column);
-        for (column, sum) in remembered {
-            if (busy & !row.state.verified) >> column & 1 != 0 {
-                row.verify(column, sum);
-            }
-        }
-        let trusted = row.state.verified & !row.state.tainted;
-        let is_safe = busy & !trusted == 0 && trusted == row.state.verified;
-        if busy & trusted != 0 && !(is_safe && row.mend()) {
-            let sums = bits(trusted).map(|column| (column, sector_sum(row.columns[column])));
-            self.0.insert(start, sums.collect());
-        }
-    }
-
-    /// Looks at the waiting rows again; their unverified neighbours may have been freed since.
-    pub(crate) fn retry(&mut self, store: &Store) {
-        let starts: Vec<_> = self.0.keys().map(|&start| Run { start, sectors: 1 }).collect();
-        for chunk in starts.chunks(256) {
-            let (kept, dropped): (Vec<Run>, Vec<Run>) =
-                chunk.iter().partition(|row| self.is_in_use(store, row.start));
-            dropped.iter().for_each(|row| drop(self.0.remove(&row.start)));
-            self.settle(store, Rows::load(store, kept, Faulted::Skip));
-        }
-    }
-
-    /// Whether a sector that passed earlier is still live. That keeps the row from being reused
-    /// under a caller who holds a pin.
-    fn is_in_use(&self, store: &Store, start: SectorAddr) -> bool {
-        let mut allocator = store.allocator.lock();
-        self.0[&start].iter().any(|&(column, _)| allocator.is_live(start.plus(column as u64)))
-    }
-
-    fn settle(&mut self, store: &Store, mut rows: Rows<'_>) {
-        rows.for_each(|start, working, row| self.examine(store, start, working, row));
-        rows.write_corrections();
-    }
-}
-
 /// Verifies each sector of each copy, mends one copy from the other, and decodes the record.
-fn assemble(rows: &mut Rows<'_>, pointer: &Pointer) -> Result<Buffer> {
-    let addresses: Vec<_> = pointer.addresses().collect();
+fn assemble(
+    rows: &mut Rows<'_>,
+    pointer: &Pointer,
+    places: &Places,
+    blames: bool,
+) -> Result<Buffer> {
+    let addresses: Vec<_> = places.iter().flat_map(|place| place.run.addresses()).collect();
     let sectors = pointer.sums.len();
-    let mut stored = Buffer::zeroed(sectors * SECTOR_BYTES);
+    let mut stored = Buffer::with_capacity(sectors * SECTOR_BYTES);
     let mut have = vec![false; sectors];
     let mut failed: Vec<usize> = (0..addresses.len()).collect();
     // A sector rebuilt late in a row may be the one that an earlier sector was waiting for.
@@ -92,11 +38,10 @@ fn assemble(rows: &mut Rows<'_>, pointer: &Pointer) -> Result<Buffer> {
         failed.retain(|&index| {
             let Some((mut row, column)) = rows.at(addresses[index]) else { return true };
             let index = index % sectors;
-            let sector = &mut stored[index * SECTOR_BYTES..][..SECTOR_BYTES];
             if row.verify(column, pointer.sums[index]) {
-                sector.copy_from_slice(row.columns[column]);
+                stored.write_at(index * SECTOR_BYTES, row.columns[column]);
             } else if have[index] {
-                row.correct(column, sector);
+                row.correct(column, &stored[index * SECTOR_BYTES..][..SECTOR_BYTES]);
             } else {
                 return true;
             }
@@ -114,45 +59,101 @@ fn assemble(rows: &mut Rows<'_>, pointer: &Pointer) -> Result<Buffer> {
                 row.state.tainted |= 1 << column;
             }
         }
-        for index in failed {
-            if rows.at(addresses[index]).is_some_and(|(row, at)| row.state.unread >> at & 1 == 0) {
-                rows.count_lost(addresses[index]);
-            }
-        }
+        failed.into_iter().filter(|_| blames).for_each(|index| rows.count_lost(addresses[index]));
     }
     plain
 }
 
-/// Reads a record that the fast path could not, repairing what it can on the way.
-pub(super) fn recover(store: &Store, pointer: &Pointer) -> Result<Buffer> {
-    let attempt = |faulted| {
-        let mut rows = Rows::load(store, pointer.runs.to_vec(), faulted);
-        let plain = assemble(&mut rows, pointer)?;
-        Suspects::default().settle(store, rows);
-        Ok(plain)
-    };
-    let has_faulted = store.members.all.iter().any(|at| at.slot.is_some() && !at.is_working());
-    attempt(Faulted::Skip)
-        .or_else(|error| if has_faulted { attempt(Faulted::Ask) } else { Err(error) })
+/// Reads records in one batch, repairs what it can, and passes on the content of each that is
+/// whole. Returns the indexes of the others. Devices that are unlikely to help are asked only for
+/// what could not be had without them.
+fn examine(
+    store: &Store,
+    pointers: &[&Pointer],
+    walk: Option<&Suspects>,
+    mut found: impl FnMut(usize, Buffer),
+) -> Vec<usize> {
+    let roster = store.members.roster();
+    // A walk gives a blank member everything. A read leaves what that has already.
+    let has_blank = walk.is_some() && roster.working().any(|member| member.is_blank());
+    let has_faulted =
+        roster.members.iter().any(|member| member.slot.is_some() && member.is_faulted);
+    let asks = [(Ask::NotBlank, has_blank), (Ask::Working, true), (Ask::All, has_faulted)];
+    let mut rest: Vec<usize> = (0..pointers.len()).collect();
+    for (ask, _) in asks.into_iter().filter(|ask| ask.1) {
+        let resolve = |&index: &usize| store.resolve(pointers[index].runs.iter().copied());
+        let places: Vec<_> = rest.iter().map(resolve).collect();
+        let runs = places.iter().flatten().flatten().map(|at| (at.segment.clone(), at.run));
+        let (mut rows, mut places) = (Rows::load(store, runs.collect(), ask), places.iter());
+        rest.retain(|&index| {
+            let Some(Ok(places)) = places.next() else { return true };
+            let plain = assemble(&mut rows, pointers[index], places, ask == Ask::Working);
+            plain.map(|plain| found(index, plain)).is_err()
+        });
+        walk.unwrap_or(&Suspects::default()).settle(store, &mut rows, walk.is_some());
+        if rest.is_empty() {
+            break;
+        }
+    }
+    rest
 }
 
-/// Verifies and repairs records in address order, and returns the indexes of those that are lost.
-pub(crate) fn verify(store: &Store, pointers: &[&Pointer], suspects: &mut Suspects) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..pointers.len()).collect();
-    order.sort_by_key(|&index| pointers[index].runs[0].start);
-    let (mut lost, mut rest) = (Vec::new(), &order[..]);
-    while !rest.is_empty() {
-        let mut bytes = 0;
-        let fitting = rest.iter().take_while(|&&index| {
-            bytes += pointers[index].allocated_bytes();
-            bytes <= CHUNK_BYTES
-        });
-        let chunk;
-        (chunk, rest) = rest.split_at(fitting.count().max(1));
-        let runs = chunk.iter().flat_map(|&index| pointers[index].runs.iter().copied());
-        let mut rows = Rows::load(store, runs.collect(), Faulted::Skip);
-        lost.extend(chunk.iter().filter(|&&index| assemble(&mut rows, pointers[index]).is_err()));
-        suspects.settle(store, rows);
+/// Reads records that the fast path could not, repairing what it can on the way.
+pub(super) fn recover(store: &Store, pointers: &[&Pointer]) -> Vec<Result<Buffer>> {
+    // A record that is in no commit yet is kept by its owner, but the place it is moved from is not.
+    let _pin = store.retired.pin();
+    let mut contents: Vec<_> = pointers.iter().map(|_| Err(Error::Damaged)).collect();
+    examine(store, pointers, None, |index, plain| contents[index] = Ok(plain));
+    contents
+}
+
+/// Records to verify and repair in address order. Any number of threads may share the work, while
+/// whoever picked the records up holds a pin.
+pub struct Verification {
+    /// Each with its index as given.
+    pointers: Vec<(usize, Pointer)>,
+    chunks: Vec<Range<usize>>,
+    next_chunk: AtomicUsize,
+    lost: Mutex<Vec<usize>>,
+}
+
+impl Verification {
+    pub(crate) fn new(store: &Store, pointers: Vec<Pointer>) -> Self {
+        let place = |pointer: &Pointer| -> Option<SectorAddr> {
+            Some(store.resolve([pointer.runs[0]]).ok()?[0].run.start)
+        };
+        let mut pointers: Vec<_> = pointers.into_iter().enumerate().collect();
+        pointers.sort_by_cached_key(|(_, pointer)| place(pointer));
+        let (mut chunks, mut bytes) = (Vec::<Range<usize>>::new(), 0);
+        for (index, (_, pointer)) in pointers.iter().enumerate() {
+            bytes += pointer.allocated_bytes();
+            match chunks.last_mut().filter(|_| bytes <= CHUNK_BYTES) {
+                Some(chunk) => chunk.end += 1,
+                None => {
+                    chunks.push(index..index + 1);
+                    bytes = pointer.allocated_bytes();
+                }
+            }
+        }
+        Self { pointers, chunks, next_chunk: 0.into(), lost: Mutex::default() }
     }
-    lost
+
+    /// How many threads could be busy with it.
+    pub fn parts(&self) -> usize {
+        self.chunks.len()
+    }
+
+    pub(crate) fn work(&self, store: &Arc<Store>, suspects: &Suspects) {
+        while let Some(chunk) = self.chunks.get(self.next_chunk.fetch_add(1, Relaxed)) {
+            let chunk = &self.pointers[chunk.clone()];
+            let pointers: Vec<_> = chunk.iter().map(|(_, pointer)| pointer).collect();
+            let lost = examine(store, &pointers, Some(suspects), |_, _| {});
+            self.lost.lock().extend(lost.into_iter().map(|index| chunk[index].0));
+        }
+    }
+
+    /// The indexes of the records that are lost.
+    pub fn into_lost(self) -> Vec<usize> {
+        self.lost.into_inner()
+    }
 }

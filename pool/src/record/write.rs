@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use smallvec::SmallVec;
+
 use super::codec::Encoded;
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::format::pointer::Pointer;
 use crate::format::table::Segment;
-use crate::members::Writes;
+use crate::members::{Roster, Writes};
 use crate::parity;
 use crate::space::Lane;
 use crate::store::Store;
@@ -52,7 +54,7 @@ impl Stripe {
         for (row, data) in sectors.chunks(layout.data()).enumerate() {
             let parity =
                 columns.iter_mut().map(|all| &mut all[row * SECTOR_BYTES..][..SECTOR_BYTES]);
-            parity::encode(data, &mut parity.collect::<smallvec::SmallVec<[_; 3]>>());
+            parity::encode(data, &mut parity.collect::<SmallVec<[_; 3]>>());
         }
         columns
     }
@@ -61,16 +63,18 @@ impl Stripe {
         &'a self,
         parity: &'a [Buffer],
         zeros: &'a [u8],
-        store: &Store,
+        roster: &Roster,
         writes: &mut Writes<'a>,
     ) {
         let data = self.segment.layout.data();
         let (first_row, _) = self.segment.locate(self.rows.start);
         let sectors = if data == 1 { Vec::new() } else { self.sectors(zeros) };
-        for (index, column) in self.segment.columns.iter().enumerate() {
+        let columns = self.segment.columns.iter().enumerate();
+        let devices = columns.flat_map(|at| roster.writers(at.1.member).map(move |to| (at, to)));
+        for ((index, column), member) in devices {
             let mut at = column.start.plus_sectors(first_row);
             let mut add = |bytes: &'a [u8]| {
-                writes.add(&store.members.all[column.member], at, bytes);
+                writes.add(member, at, bytes);
                 at.0 += bytes.len() as u64;
             };
             match index.checked_sub(data) {
@@ -97,7 +101,9 @@ pub(crate) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn for_metadata(store: &'a Store) -> Self {
-        let lanes = [Lane::Metadata, Lane::MetadataCopy].into_iter().take(store.metadata_copies());
+        let lanes = [Lane::Metadata, Lane::MetadataCopy]
+            .into_iter()
+            .take(store.members.roster().metadata_copies());
         let lanes = lanes.map(|lane| (lane, Vec::new())).collect();
         Self { store, lanes, expected_sectors: 0, shares_rows: false }
     }
@@ -107,7 +113,20 @@ impl<'a> Writer<'a> {
     }
 
     pub fn push(&mut self, record: Encoded) -> Result<Pointer> {
-        let Encoded { stored, mut pointer } = record;
+        let Encoded { stored, pointer } = record;
+        Ok(Pointer { runs: self.place(&stored)?, ..pointer })
+    }
+
+    /// Writes sectors that are being moved, and returns where they are.
+    pub fn copy(store: &'a Store, lane: Lane, content: Buffer) -> Result<SmallVec<[Run; 2]>> {
+        let lanes = vec![(lane, Vec::new())];
+        let mut writer = Self { store, lanes, expected_sectors: 0, shares_rows: true };
+        let runs = writer.place(&Arc::new(content))?;
+        writer.finish().map(|()| runs)
+    }
+
+    fn place(&mut self, stored: &Arc<Buffer>) -> Result<SmallVec<[Run; 2]>> {
+        let mut runs = SmallVec::<[Run; 2]>::new();
         for (lane, stripes) in &mut self.lanes {
             let mut rest = 0..stored.padded().len();
             while !rest.is_empty() {
@@ -127,13 +146,13 @@ impl<'a> Writer<'a> {
                 stripe.parts.push((stored.clone(), rest.start..end));
                 stripe.used_sectors += run.sectors;
                 self.expected_sectors = self.expected_sectors.saturating_sub(run.sectors.into());
-                if !pointer.runs.last_mut().is_some_and(|last| push_run(last, run)) {
-                    pointer.runs.push(run);
+                if !runs.last_mut().is_some_and(|last| push_run(last, run)) {
+                    runs.push(run);
                 }
                 rest.start = end;
             }
         }
-        Ok(pointer)
+        Ok(runs)
     }
 
     /// Writes all that was pushed, and waits for it. The rest of a last row is stranded.
@@ -141,14 +160,15 @@ impl<'a> Writer<'a> {
         let stripes: Vec<_> = self.lanes.iter_mut().flat_map(|lane| lane.1.drain(..)).collect();
         let zeros = Buffer::zeroed(SECTOR_BYTES);
         let parity: Vec<_> = stripes.iter().map(|stripe| stripe.parity(&zeros)).collect();
-        let mut writes = Writes::default();
+        let (roster, mut writes) = (self.store.members.roster(), Writes::default());
         for (stripe, parity) in stripes.iter().zip(&parity) {
-            stripe.queue(parity, &zeros, self.store, &mut writes);
+            stripe.queue(parity, &zeros, &roster, &mut writes);
         }
         self.store.members.write(writes)?;
         let mut allocator = self.store.allocator.lock();
         let unused = stripes.iter().map(Stripe::unused).filter(|unused| unused.sectors > 0);
         unused.for_each(|unused| allocator.release(unused));
+        stripes.iter().for_each(|stripe| allocator.note_written(&stripe.segment));
         Ok(())
     }
 }

@@ -1,91 +1,109 @@
-//! Hands out free rows, and moves sectors between free, limbo and live.
+//! Cuts segments, hands out their free rows, and gives empty ones back.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::extents::Extents;
+use parking_lot::RwLock;
+
+use super::ledger::{Ledger, Room};
 use super::segment_space::SegmentSpace;
 use crate::error::{Error, Result};
-use crate::format::space::SpaceChange;
+use crate::format::member::Role;
 use crate::format::table::{Segment, Table};
 use crate::layout::Layout;
+use crate::members::Roster;
 use crate::segments::SegmentMap;
-use crate::units::{Run, SECTOR, SectorAddr};
+use crate::units::{Run, SectorAddr};
 
 /// Streams of writes that are kept apart while there is room, so that data stays contiguous and
 /// the two copies of metadata do not fail together. Any lane may use any segment.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Data,
     Metadata,
     MetadataCopy,
-}
-
-struct Group {
-    layout: Layout,
-    /// Rows in segments that are cut or still to be cut.
-    capacity_rows: u64,
-    /// Free rows in the segments that are cut.
-    free_rows: u64,
-    /// The segment each lane is filling.
-    current: [Option<SectorAddr>; 3],
+    /// Sectors on the move, and the group that they would rather stay in.
+    Moved(Option<usize>),
 }
 
 pub(crate) struct Allocator {
-    map: Arc<SegmentMap>,
-    spaces: BTreeMap<SectorAddr, SegmentSpace>,
-    extents: Extents,
-    groups: Vec<Group>,
-    segment_rows: u32,
+    pub(super) map: Arc<RwLock<SegmentMap>>,
+    pub(super) spaces: BTreeMap<SectorAddr, SegmentSpace>,
+    pub(super) ledger: Ledger,
+    /// The segment that each lane is filling in each group.
+    current: BTreeMap<(usize, Lane), SectorAddr>,
     next_address: SectorAddr,
     /// Counts segments cut and returned, so that a commit can tell whether its table is current.
     changes: u64,
     /// Segments that have had sectors leave limbo since they were last tidied.
-    touched: Vec<SectorAddr>,
+    pub(super) touched: Vec<SectorAddr>,
     /// The group that metadata last went to.
     metadata_group: usize,
 }
 
 impl Allocator {
     /// Starts with every sector free.
-    pub fn new(table: &Table, map: Arc<SegmentMap>) -> Self {
-        let group = |&layout| Group { layout, capacity_rows: 0, free_rows: 0, current: [None; 3] };
+    pub fn new(table: &Table, roster: &Roster, map: Arc<RwLock<SegmentMap>>) -> Self {
+        let ledger = Ledger { segment_rows: table.extent_sectors.into(), ..Ledger::default() };
         let mut allocator = Self {
             map,
             spaces: BTreeMap::new(),
-            extents: Extents::new(table),
-            groups: table.groups.iter().map(group).collect(),
-            segment_rows: table.extent_sectors,
+            ledger: ledger.for_roster(roster, std::iter::empty()),
+            current: BTreeMap::new(),
             next_address: table.next_address,
             changes: 0,
             touched: table.segments.iter().map(|segment| segment.base).collect(),
             metadata_group: 0,
         };
         for segment in &table.segments {
-            allocator.insert(segment.clone(), table.members[segment.columns[0].member].group);
+            let group = table.members[segment.columns[0].member].group().unwrap_or_default();
+            for column in &segment.columns {
+                allocator.ledger.extents.set_taken(column, true);
+            }
+            allocator.spaces.insert(segment.base, SegmentSpace::new(segment.clone(), group));
         }
-        for group in 0..allocator.groups.len() {
-            allocator.groups[group].capacity_rows = allocator.free_rows(group);
-        }
+        allocator.adopt_roster(roster);
         allocator
     }
 
-    fn insert(&mut self, segment: Arc<Segment>, group: usize) {
-        self.groups[group].free_rows += u64::from(segment.rows);
-        self.spaces.insert(segment.base, SegmentSpace::new(segment, group));
+    /// Closes the segments that have to move under a roster, and opens the others. A mirror that
+    /// has gained or lost a side has that column added to or dropped from each of its segments.
+    pub fn adopt_roster(&mut self, roster: &Roster) {
+        let mut extents = self.ledger.extents.for_roster(roster, self.ledger.segment_rows as u32);
+        let mut map = self.map.write();
+        for space in self.spaces.values_mut() {
+            let (group, entry) = (space.group, roster.groups[space.group]);
+            if entry.layouts().all(|layout| layout != space.segment.layout) {
+                let mut columns = space.segment.columns.clone();
+                columns.retain(|column| roster.members[column.member].role != Role::Gone);
+                for (index, member) in roster.members.iter().enumerate() {
+                    if member.group() == Some(group) && columns.iter().all(|at| at.member != index)
+                    {
+                        columns.extend(extents.take_any(index));
+                    }
+                }
+                assert_eq!(columns.len(), entry.layout.width(), "a mirror uses all its members");
+                space.segment =
+                    Arc::new(Segment { layout: entry.layout, columns, ..*space.segment });
+            }
+            space.is_misplaced = roster.is_misplaced(&space.segment, group);
+            map.segments.insert(space.segment.base, space.segment.clone());
+        }
+        self.ledger.extents = extents;
+        self.ledger = self.ledger.for_roster(roster, self.spaces.values());
     }
 
-    fn free_rows(&self, group: usize) -> u64 {
-        let uncut_rows = self.extents.uncut_segments(group) * u64::from(self.segment_rows);
-        self.groups[group].free_rows + uncut_rows
+    /// The room there would be under a roster that adds and drops no columns.
+    pub fn room_under(&self, roster: &Roster) -> Room {
+        self.ledger.for_roster(roster, self.spaces.values()).room(Layout::data)
     }
 
-    /// Capacity and free space in bytes, counting `columns` of each row.
-    pub fn totals(&self, columns: fn(Layout) -> usize) -> (u64, u64) {
-        self.groups.iter().enumerate().fold((0, 0), |(capacity, free), (index, group)| {
-            let row_bytes = columns(group.layout) as u64 * SECTOR;
-            (capacity + group.capacity_rows * row_bytes, free + self.free_rows(index) * row_bytes)
-        })
+    pub fn room(&self, columns: fn(Layout) -> usize) -> Room {
+        self.ledger.room(columns)
+    }
+
+    pub fn taken_extents(&self, member: usize) -> u64 {
+        self.ledger.extents.members.get(member).map_or(0, |member| member.taken.ones())
     }
 
     pub fn segments(&self) -> Vec<Arc<Segment>> {
@@ -100,40 +118,45 @@ impl Allocator {
         self.changes
     }
 
-    fn publish(&mut self) {
-        self.changes += 1;
-        self.map.publish(self.segments());
-    }
-
-    /// Moves consecutive free rows into limbo: enough for `sectors`, or fewer.
+    /// Moves consecutive free rows into limbo: enough for `sectors`, or fewer. The caller says when
+    /// they are [written](Self::note_written).
     pub fn take_rows(&mut self, lane: Lane, sectors: u64) -> Result<(Arc<Segment>, Run)> {
         let group = self.choose_group(lane).ok_or(Error::NoSpace)?;
-        let has_room =
-            |base: &SectorAddr| self.spaces.get(base).is_some_and(|at| at.free_rows() > 0);
-        let base = match self.groups[group].current[lane as usize].filter(has_room) {
-            Some(base) => base,
-            None => self.choose_segment(group).ok_or(Error::NoSpace)?,
+        let has_room = |base: &&SectorAddr| self.spaces.get(base).is_some_and(|at| at.has_room());
+        let base = match self.current.get(&(group, lane)).filter(has_room) {
+            Some(&base) => base,
+            None => self.choose_segment(group, lane).ok_or(Error::NoSpace)?,
         };
-        self.groups[group].current[lane as usize] = Some(base);
-        let taken = self.edit(Run { start: base, sectors: 1 }, |space| {
+        self.current.insert((group, lane), base);
+        let taken = self.edit(base, |space| {
+            space.writers += 1;
             space.take_rows(sectors).map(|run| (space.segment.clone(), run))
         });
-        taken?.ok_or(Error::NoSpace)
+        let (segment, run) = taken.expect("the segment has room");
+        if let Lane::Moved(_) = lane {
+            let taken = sectors.min(run.sectors.into());
+            self.ledger.owed_sectors = self.ledger.owed_sectors.saturating_sub(taken);
+        }
+        Ok((segment, run))
+    }
+
+    pub fn note_written(&mut self, segment: &Segment) {
+        self.edit(segment.base, |space| space.writers -= 1);
     }
 
     /// Data goes to the emptiest group, which spreads it. Metadata stays in one group until that
     /// is full, and its second copy goes to another.
     fn choose_group(&mut self, lane: Lane) -> Option<usize> {
-        let with_room = (0..self.groups.len()).filter(|&group| self.free_rows(group) > 0);
+        let ledger = &self.ledger;
+        let with_room = (0..ledger.groups.len()).filter(|&group| ledger.free_rows(group) > 0);
         let chosen = with_room.max_by_key(|&group| {
             let preferred = match lane {
                 Lane::Data => true,
                 Lane::Metadata => group == self.metadata_group,
                 Lane::MetadataCopy => group != self.metadata_group,
+                Lane::Moved(home) => home == Some(group),
             };
-            let share = (u128::from(self.free_rows(group)) << 32)
-                / u128::from(self.groups[group].capacity_rows);
-            (preferred, share)
+            (preferred, ledger.share(group, ledger.free_rows(group)))
         })?;
         if lane == Lane::Metadata {
             self.metadata_group = chosen;
@@ -141,14 +164,19 @@ impl Allocator {
         Some(chosen)
     }
 
-    /// A roomy segment that no lane is filling, else a new one, else whichever has most room.
-    fn choose_segment(&mut self, group: usize) -> Option<SectorAddr> {
-        let current = self.groups[group].current;
+    pub(super) fn is_being_filled(&self, space: &SegmentSpace) -> bool {
+        self.current.values().any(|&base| base == space.segment.base)
+    }
+
+    /// A roomy segment that no lane is filling, else a new one, else whichever has most room. A
+    /// move takes a new one if it can, which lies on the emptiest members.
+    fn choose_segment(&mut self, group: usize, lane: Lane) -> Option<SectorAddr> {
         let is_roomy = |space: &SegmentSpace| {
-            space.free_rows() * 2 >= self.segment_rows.into()
-                && !current.contains(&Some(space.segment.base))
+            space.free_rows() * 2 >= self.ledger.segment_rows
+                && !matches!(lane, Lane::Moved(_))
+                && !self.is_being_filled(space)
         };
-        let candidates = self.spaces.values().filter(|at| at.group == group && at.free_rows() > 0);
+        let candidates = self.spaces.values().filter(|at| at.group == group && at.has_room());
         let best = candidates.map(|at| (is_roomy(at), at.free_rows(), at.segment.base)).max();
         match best {
             Some((true, _, base)) => Some(base),
@@ -157,109 +185,72 @@ impl Allocator {
     }
 
     fn cut_segment(&mut self, group: usize) -> Option<SectorAddr> {
-        let (base, layout) = (self.next_address, self.groups[group].layout);
-        let columns = self.extents.cut(group)?;
-        let segment = Segment { base, rows: self.segment_rows, layout, columns };
+        let (base, layout) = (self.next_address, self.ledger.groups[group].layout);
+        let (columns, rows) = (self.ledger.extents.cut(group)?, self.ledger.segment_rows as u32);
+        let segment = Arc::new(Segment { base, rows, layout, columns });
         // The gap keeps runs of different segments from ever being joined into one.
         self.next_address = segment.run().end().plus(1);
-        self.insert(Arc::new(segment), group);
-        self.publish();
+        let space = SegmentSpace::new(segment.clone(), group);
+        self.ledger.count_segment(&space, false, true);
+        self.ledger.extents.recount();
+        self.spaces.insert(base, space);
+        self.map.write().segments.insert(base, segment);
+        self.changes += 1;
         Some(base)
     }
 
-    /// Gives empty segments back to their devices. No protected root reaches a free sector, so
-    /// the extents may be reused at once.
+    /// Forgets a segment, whose extents stay taken. The caller takes it off the map.
+    pub(super) fn remove(&mut self, base: SectorAddr) -> SegmentSpace {
+        let space = self.spaces.remove(&base).expect("a known segment");
+        self.ledger.count_segment(&space, space.is_closed(), false);
+        self.changes += 1;
+        space
+    }
+
+    pub fn give_back(&mut self, segment: &Segment) {
+        self.ledger.extents.give_back(&segment.columns);
+        self.ledger.extents.recount();
+    }
+
+    /// Forgets forwards that lead to nothing, and gives empty segments back to their devices. No
+    /// protected root reaches a free sector, so the extents may be reused at once.
     pub fn tidy(&mut self) {
-        let before = self.spaces.len();
         for base in std::mem::take(&mut self.touched) {
             let Some(space) = self.spaces.get_mut(&base) else { continue };
             space.trim_memory();
-            let group = &mut self.groups[space.group];
-            if space.is_empty() && !group.current.contains(&Some(base)) {
-                group.free_rows -= space.free_rows();
-                self.extents.set_taken(space.group, &space.segment.columns, false);
-                self.spaces.remove(&base);
+            for (dead, _) in space.guests.extract_if(.., |_, guest| guest.held.ones() == 0) {
+                self.map.write().forwards.remove(&dead);
             }
-        }
-        if self.spaces.len() != before {
-            self.publish();
+            let space = &self.spaces[&base];
+            let is_wanted = space.is_held || (self.is_being_filled(space) && !space.is_misplaced);
+            if space.busy.ones() == 0 && !is_wanted {
+                let space = self.remove(base);
+                self.map.write().segments.remove(&base);
+                self.give_back(&space.segment);
+            }
         }
     }
 
-    fn edit<T>(&mut self, run: Run, change: impl FnOnce(&mut SegmentSpace) -> T) -> Result<T> {
-        let space = self.spaces.range_mut(..=run.start).next_back().map(|(_, space)| space);
-        let space = space.filter(|space| run.end() <= space.segment.run().end());
-        let space = space.ok_or(Error::Malformed("address"))?;
-        self.groups[space.group].free_rows -= space.free_rows();
+    /// Changes the sectors of a segment.
+    pub(super) fn edit<T>(
+        &mut self,
+        base: SectorAddr,
+        change: impl FnOnce(&mut SegmentSpace) -> T,
+    ) -> T {
+        let space = self.spaces.get_mut(&base).expect("a known segment");
+        self.ledger.count_sectors(space, space.is_closed(), false);
         let result = change(space);
-        self.groups[space.group].free_rows += space.free_rows();
-        Ok(result)
+        self.ledger.count_sectors(space, space.is_closed(), true);
+        result
     }
 
-    fn leave_limbo(&mut self, run: Run, live: bool) {
-        let base = self.edit(run, |space| {
-            assert_eq!(space.limbo_sectors(run), run.sectors.into(), "{run:?} is not in limbo");
-            space.set_limbo(run, false);
-            if !live {
-                space.set_busy(run, false);
-            }
-            space.segment.base
-        });
-        let base = base.expect("a segment with sectors in limbo is never returned");
-        if self.touched.last() != Some(&base) {
-            self.touched.push(base);
-        }
-    }
-
-    /// From limbo to live.
-    pub fn adopt(&mut self, run: Run) {
-        self.leave_limbo(run, true);
-    }
-
-    /// From limbo to free.
-    pub fn release(&mut self, run: Run) {
-        self.leave_limbo(run, false);
-    }
-
-    /// From live to limbo. The run comes from a stored pointer, so it is not trusted.
-    pub fn retire(&mut self, run: Run) -> Result<()> {
-        self.enter_limbo(run, run.sectors.into())
-    }
-
-    /// From free to limbo, for the space log's own records at import.
-    pub fn hold(&mut self, run: Run) -> Result<()> {
-        self.enter_limbo(run, 0)
-    }
-
-    fn enter_limbo(&mut self, run: Run, expected_busy: u64) -> Result<()> {
-        self.edit(run, |space| {
-            if space.busy_sectors(run) != expected_busy || space.limbo_sectors(run) != 0 {
-                return Err(Error::Malformed("record of free space"));
-            }
-            space.set_busy(run, true);
-            space.set_limbo(run, true);
-            Ok(())
-        })?
-    }
-
-    /// Applies a change from the space log. One about a segment since returned is moot.
-    pub fn replay(&mut self, change: SpaceChange) {
-        self.edit(change.run, |space| space.set_busy(change.run, change.live)).ok();
-    }
-
-    pub fn is_busy(&mut self, address: SectorAddr) -> bool {
-        let run = Run { start: address, sectors: 1 };
-        self.edit(run, |space| space.busy_sectors(run) > 0).unwrap_or(true)
-    }
-
-    pub fn is_live(&mut self, address: SectorAddr) -> bool {
-        let run = Run { start: address, sectors: 1 };
-        self.edit(run, |space| space.busy_sectors(run) > space.limbo_sectors(run)).unwrap_or(false)
-    }
-
-    /// The first segment at or after `from`, whole, and its live runs.
-    pub fn live_runs(&self, from: SectorAddr) -> Option<(Run, Vec<Run>)> {
-        let (_, space) = self.spaces.range(from..).next()?;
-        Some((space.segment.run(), space.live_runs()))
+    /// Closes a segment for a move or a discard, or ends that.
+    pub(super) fn set_held(&mut self, base: SectorAddr, is_held: bool) {
+        let space = self.spaces.get_mut(&base).expect("a held segment is not given back");
+        self.ledger.count_segment(space, space.is_closed(), false);
+        space.is_held = is_held;
+        self.ledger.count_segment(space, space.is_closed(), true);
+        self.ledger.extents.recount();
+        self.touched.push(base);
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
+use crate::format::table::Segment;
 use crate::units::{Run, Txg};
 
 /// While it lives, no record that was reachable after it was taken is overwritten.
@@ -17,9 +18,23 @@ pub struct Pin {
     _epoch: Arc<()>,
 }
 
+/// What one commit freed.
+#[derive(Default)]
+pub(crate) struct Dead {
+    pub runs: Vec<Run>,
+    /// Those that it moved.
+    pub segments: Vec<Arc<Segment>>,
+}
+
+impl Dead {
+    fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.segments.is_empty()
+    }
+}
+
 struct Closed {
     epoch: Arc<()>,
-    runs: Vec<Run>,
+    dead: Dead,
     /// The commit that must be durable first.
     needs: Txg,
 }
@@ -27,7 +42,7 @@ struct Closed {
 #[derive(Default)]
 struct Queue {
     /// Freed by the latest commit.
-    newest: Vec<Run>,
+    newest: Dead,
     closed: VecDeque<Closed>,
 }
 
@@ -44,26 +59,28 @@ impl Retired {
 
     pub fn begin_commit(&self, txg: Txg) {
         let mut queue = self.queue.lock();
-        let runs = std::mem::take(&mut queue.newest);
-        queue.closed.push_back(Closed { epoch: self.epoch.swap(Arc::new(())), runs, needs: txg });
+        let dead = std::mem::take(&mut queue.newest);
+        queue.closed.push_back(Closed { epoch: self.epoch.swap(Arc::new(())), dead, needs: txg });
     }
 
-    pub fn add(&self, runs: impl IntoIterator<Item = Run>) {
-        self.queue.lock().newest.extend(runs);
+    pub fn add(&self, runs: impl IntoIterator<Item = Run>, segments: Vec<Arc<Segment>>) {
+        let newest = &mut self.queue.lock().newest;
+        newest.runs.extend(runs);
+        newest.segments.extend(segments);
     }
 
     /// Passes on the runs that may now be reused, and says whether readers hold back others.
-    pub fn release(&self, durable: Txg, mut free: impl FnMut(Vec<Run>)) -> bool {
+    pub fn release(&self, durable: Txg, mut free: impl FnMut(Dead)) -> bool {
         let mut queue = self.queue.lock();
         let is_ready =
             |closed: &Closed| closed.needs <= durable && Arc::strong_count(&closed.epoch) == 1;
         let ready = queue.closed.iter().take_while(|closed| is_ready(closed)).count();
-        queue.closed.drain(..ready).for_each(|closed| free(closed.runs));
-        queue.closed.iter().any(|closed| closed.needs <= durable && !closed.runs.is_empty())
+        queue.closed.drain(..ready).for_each(|closed| free(closed.dead));
+        queue.closed.iter().any(|closed| closed.needs <= durable && !closed.dead.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {
         let queue = self.queue.lock();
-        queue.newest.is_empty() && queue.closed.iter().all(|closed| closed.runs.is_empty())
+        queue.newest.is_empty() && queue.closed.iter().all(|closed| closed.dead.is_empty())
     }
 }

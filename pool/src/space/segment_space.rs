@@ -1,36 +1,98 @@
 //! The state of each sector of one segment.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::bitmap::Bitmap;
+use crate::bitmap::Bitmap;
+use crate::format::forward::Forward;
 use crate::format::table::Segment;
-use crate::units::Run;
+use crate::units::{Run, SectorAddr};
+
+/// Sectors that were moved here, and are known by their old addresses.
+pub(super) struct Guest {
+    pub forward: Arc<Forward>,
+    /// By rank, those that are still in use. The others may have been handed out again.
+    pub held: Bitmap,
+}
+
+impl Guest {
+    pub fn held_runs(&self) -> impl Iterator<Item = Run> {
+        self.held.runs().map(|ranks| Run::within(self.forward.target, ranks))
+    }
+}
+
+/// Consecutive sectors in use.
+#[derive(Clone, Copy)]
+pub(crate) struct Tenancy {
+    /// The base of the segment or forward whose addresses they have.
+    pub range: SectorAddr,
+    /// As pointers know them.
+    pub named: Run,
+    /// In the own addresses of the segment that holds them.
+    pub held: Run,
+}
+
+impl Tenancy {
+    pub fn split_off_front(&mut self, sectors: u32) -> Self {
+        let (named, held) =
+            (self.named.split_off_front(sectors), self.held.split_off_front(sectors));
+        Self { range: self.range, named, held }
+    }
+}
 
 pub(super) struct SegmentSpace {
     pub segment: Arc<Segment>,
     pub group: usize,
-    /// Sectors that are live or in limbo.
-    busy: Bitmap,
+    /// Sectors that are live or in limbo, its guests' among them.
+    pub busy: Bitmap,
     /// Absent when empty, as it is in all but the few segments being changed.
     limbo: Option<Bitmap>,
+    /// By the base of their forwards.
+    pub guests: BTreeMap<SectorAddr, Guest>,
     free_rows: u64,
     /// Where the search for free rows resumes.
     next_row: u64,
+    /// How many stretches of rows have been handed out and not yet written.
+    pub writers: u32,
+    pub is_misplaced: bool,
+    /// By a move or a discard.
+    pub is_held: bool,
+    /// When sectors were last freed, unless it has been discarded since.
+    pub freed_rounds_ago: Option<usize>,
 }
 
 impl SegmentSpace {
     pub fn new(segment: Arc<Segment>, group: usize) -> Self {
-        let busy = Bitmap::new(segment.run().sectors.into());
-        Self { free_rows: segment.rows.into(), segment, group, busy, limbo: None, next_row: 0 }
+        Self {
+            busy: Bitmap::new(segment.run().sectors.into()),
+            free_rows: segment.rows.into(),
+            segment,
+            group,
+            limbo: None,
+            guests: BTreeMap::new(),
+            next_row: 0,
+            writers: 0,
+            is_misplaced: false,
+            is_held: false,
+            freed_rounds_ago: None,
+        }
     }
 
     pub fn free_rows(&self) -> u64 {
         self.free_rows
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.busy.ones() == 0
+    pub fn stranded_sectors(&self) -> u64 {
+        self.busy.zeros() - self.free_rows * self.data()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_misplaced || self.is_held
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.free_rows > 0 && !self.is_closed()
     }
 
     fn data(&self) -> u64 {
@@ -42,7 +104,7 @@ impl SegmentSpace {
     }
 
     fn run(&self, bits: Range<u64>) -> Run {
-        Run { start: self.segment.base.plus(bits.start), sectors: (bits.end - bits.start) as u32 }
+        Run::within(self.segment.base, bits)
     }
 
     pub fn busy_sectors(&self, run: Run) -> u64 {
@@ -68,13 +130,18 @@ impl SegmentSpace {
         }
     }
 
-    fn count_free_rows(&self, mut rows: Range<u64>) -> u64 {
-        let mut count = 0;
-        while let Some(free) = self.find_free_rows(rows.clone(), u32::MAX.into()) {
-            count += free.end - free.start;
-            rows.start = free.end;
-        }
-        count
+    fn free_stretches_in(&self, mut rows: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        std::iter::from_fn(move || {
+            self.find_free_rows(rows.clone(), u32::MAX.into()).inspect(|free| rows.start = free.end)
+        })
+    }
+
+    pub fn free_stretches(&self) -> impl Iterator<Item = Range<u64>> {
+        self.free_stretches_in(0..self.segment.rows.into())
+    }
+
+    fn count_free_rows(&self, rows: Range<u64>) -> u64 {
+        self.free_stretches_in(rows).map(|free| free.end - free.start).sum()
     }
 
     pub fn set_busy(&mut self, run: Run, busy: bool) {
@@ -107,9 +174,59 @@ impl SegmentSpace {
         Some(run)
     }
 
-    pub fn live_runs(&self) -> Vec<Run> {
-        let mut live = self.busy.clone();
-        self.limbo.iter().flat_map(Bitmap::runs).for_each(|bits| live.fill(bits, false));
-        live.runs().map(|bits| self.run(bits)).collect()
+    /// How many sectors of a run are in use by way of a forward.
+    pub fn held_by(&self, forward: &Forward, run: Run) -> u64 {
+        self.guests.get(&forward.base).map_or(0, |guest| guest.held.count(ranks(forward, run)))
     }
+
+    pub fn set_held_by(&mut self, forward: Option<&Forward>, run: Run, value: bool) {
+        if let Some(guest) = forward.and_then(|forward| self.guests.get_mut(&forward.base)) {
+            guest.held.fill(ranks(&guest.forward, run), value);
+        }
+    }
+
+    /// The stretches of a run that are busy, and those in limbo, counted from its start.
+    pub fn states(
+        &self,
+        run: Run,
+    ) -> (impl Iterator<Item = Range<u64>>, impl Iterator<Item = Range<u64>>) {
+        let Range { start, end } = self.bits(run);
+        let shift = move |bits: Range<u64>| bits.start - start..bits.end - start;
+        let limbo = self.limbo.iter().flat_map(move |limbo| limbo.runs_within(start..end));
+        (self.busy.runs_within(start..end).map(shift), limbo.map(shift))
+    }
+
+    /// What is in use, or only what is live, under the segment's own addresses.
+    pub fn own_runs(&self, only_live: bool) -> Vec<Tenancy> {
+        let mut own = self.busy.clone();
+        let guests = self.guests.values().flat_map(Guest::held_runs).map(|run| self.bits(run));
+        let limbo = self.limbo.iter().filter(|_| only_live).flat_map(Bitmap::runs);
+        guests.chain(limbo).for_each(|bits| own.fill(bits, false));
+        let runs = own.runs().map(|bits| self.run(bits));
+        runs.map(|run| Tenancy { range: self.segment.base, named: run, held: run }).collect()
+    }
+
+    /// The same for one guest.
+    pub fn guest_runs(&self, guest: &Guest, only_live: bool) -> Vec<Tenancy> {
+        let (forward, mut held) = (&guest.forward, guest.held.clone());
+        if only_live {
+            self.states(forward.targets()).1.for_each(|ranks| held.fill(ranks, false));
+        }
+        let (mut tenancies, mut rank) = (Vec::new(), 0);
+        for present in forward.present.runs() {
+            let (first, shift) = (rank, present.start - rank);
+            rank += present.end - present.start;
+            tenancies.extend(held.runs_within(first..rank).map(|ranks| Tenancy {
+                range: forward.base,
+                named: Run::within(forward.base.plus(shift), ranks.clone()),
+                held: Run::within(forward.target, ranks),
+            }));
+        }
+        tenancies
+    }
+}
+
+/// The ranks of some of a forward's targets.
+fn ranks(forward: &Forward, targets: Run) -> Range<u64> {
+    targets.start.0 - forward.target.0..targets.end().0 - forward.target.0
 }

@@ -6,7 +6,8 @@ use cenote_engine::format::catalogue::{DatasetId, EngineRoot};
 use cenote_engine::format::dataset::DatasetRecord;
 use cenote_engine::format::key::{Key, Kind};
 use cenote_engine::format::node::{Node, TreeRoot};
-use cenote_pool::format::space;
+use cenote_pool::format::link;
+use cenote_pool::format::space::SpaceChange;
 use cenote_pool::{Pointer, SectorAddr};
 
 use super::records::Records;
@@ -74,11 +75,11 @@ impl<'a> Editor<'a> {
     /// The last `count` records of the chain that ends at `newest`.
     pub fn space_log(&mut self, newest: &Pointer, count: u32) -> Pointer {
         let (mut previous, changes) =
-            space::decode(&self.records.read(newest)).expect("a space record");
+            link::decode::<SpaceChange>(&self.records.read(newest)).expect("a space record");
         if count > 1 {
             previous = previous.map(|previous| self.space_log(&previous, count - 1));
         }
-        let bytes = self.offer(Structure::SpaceRecord, space::encode(previous.as_ref(), &changes));
+        let bytes = self.offer(Structure::SpaceRecord, link::encode(previous.as_ref(), &changes));
         self.records.overwrite(newest, bytes)
     }
 

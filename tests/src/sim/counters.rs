@@ -19,6 +19,7 @@ pub enum Count {
     SectorsTorn,
     /// Sectors that had been written, and whose bytes were then changed.
     SectorsRotted,
+    SectorsDiscarded,
     DevicesLost,
     Injected(Fault),
     /// Something a workload wants to prove it reached.

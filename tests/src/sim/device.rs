@@ -140,6 +140,21 @@ impl Device {
         Ok(0)
     }
 
+    /// What was there reads as noise, and may do so after a power cut even without a flush.
+    pub fn discard(&mut self, offset: usize, len: usize, fate: &mut Fate) -> io::Result<usize> {
+        assert!((offset | len).is_multiple_of(SECTOR_BYTES), "an unaligned discard");
+        assert!((offset + len) as u64 <= self.info.size_bytes, "a discard past the end");
+        let noise = Arc::new([fate.random.u8(1..); SECTOR_BYTES]);
+        for index in offset / SECTOR_BYTES..(offset + len) / SECTOR_BYTES {
+            if self.visible.written(index).is_some() {
+                self.visible.set(index, noise.clone());
+                self.unflushed.push((index, noise.clone()));
+                fate.counters.add(Count::SectorsDiscarded, 1);
+            }
+        }
+        Ok(len)
+    }
+
     /// Keeps, drops or tears each unflushed sector on its own. The odds are drawn per device, so
     /// that "all of it" and "all but one sector" are both common.
     pub fn lose_cache(&mut self, fate: &mut Fate) {

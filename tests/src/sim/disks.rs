@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cenote_pool::SECTOR_BYTES;
-use cenote_pool::io::{Backend, DeviceInfo, Operation, Request};
+use cenote_pool::io::{Backend, DeviceInfo, DeviceSlot, Operation, Request};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -18,6 +18,7 @@ pub enum Access {
     Read,
     Write,
     Flush,
+    Discard,
 }
 
 /// A request, as a hook sees it.
@@ -47,7 +48,7 @@ type Hook = Arc<dyn Fn(&Io) -> Verdict + Send + Sync>;
 /// is still running on it cannot touch what the next one sees.
 pub struct Disks {
     /// The disk in each slot.
-    attached: Vec<usize>,
+    attached: Mutex<Vec<usize>>,
     state: Mutex<State>,
 }
 
@@ -78,8 +79,8 @@ impl Disks {
 
     fn start(mut state: State) -> Arc<Self> {
         (state.fuse, state.stopped) = (None, false);
-        let attached = (0..state.devices.len()).filter(|&disk| !state.devices[disk].lost).collect();
-        Arc::new(Self { attached, state: Mutex::new(state) })
+        let attached = (0..state.devices.len()).filter(|&disk| !state.devices[disk].lost);
+        Arc::new(Self { attached: Mutex::new(attached.collect()), state: Mutex::new(state) })
     }
 
     /// An independent machine with the same bytes and caches, and no hook, faults or counts.
@@ -142,6 +143,27 @@ impl Disks {
         self.state.lock().devices[disk].lost = false;
     }
 
+    /// A disk's slot. One that was unplugged at the last restart gets a new one.
+    pub fn slot(&self, disk: usize) -> DeviceSlot {
+        let mut attached = self.attached.lock();
+        DeviceSlot(attached.iter().position(|&known| known == disk).unwrap_or_else(|| {
+            attached.push(disk);
+            attached.len() - 1
+        }))
+    }
+
+    /// Connects a blank disk, and returns its number.
+    pub fn add(&self, size_bytes: u64) -> usize {
+        let devices = &mut self.state.lock().devices;
+        devices
+            .push(Device::new(DeviceInfo { path: format!("disk{}", devices.len()), size_bytes }));
+        devices.len() - 1
+    }
+
+    pub fn enlarge(&self, disk: usize, by_bytes: u64) {
+        self.state.lock().devices[disk].info.size_bytes += by_bytes;
+    }
+
     /// Swaps in another machine's version of a disk.
     pub fn transplant(&self, disk: usize, from: &Self) {
         let device = from.state.lock().devices[disk].clone();
@@ -193,8 +215,13 @@ impl Disks {
                 (Access::Write, at.0, buffers.iter().map(|buffer| buffer.len()).sum())
             }
             Operation::Flush => (Access::Flush, 0, 0usize),
+            Operation::Discard(at, bytes) => (Access::Discard, at.0, *bytes as usize),
         };
-        Io { disk: self.attached[request.device.0], access, bytes: start..start + len as u64 }
+        Io {
+            disk: self.attached.lock()[request.device.0],
+            access,
+            bytes: start..start + len as u64,
+        }
     }
 }
 
@@ -219,6 +246,7 @@ impl State {
             Operation::Read(at, buffers) => device.read(at.0 as usize, buffers, fate),
             Operation::Write(at, buffers) => device.write(at.0 as usize, buffers, fate),
             Operation::Flush => device.flush(fate),
+            Operation::Discard(at, bytes) => device.discard(at.0 as usize, *bytes as usize, fate),
         }
     }
 }
@@ -226,8 +254,11 @@ impl State {
 impl Backend for Disks {
     fn devices(&self) -> Vec<DeviceInfo> {
         let state = self.state.lock();
-        self.attached.iter().map(|&disk| state.devices[disk].info.clone()).collect()
+        self.attached.lock().iter().map(|&disk| state.devices[disk].info.clone()).collect()
     }
+
+    /// A disk is never locked, and keeps its slot until the next restart.
+    fn close(&self, _: DeviceSlot) {}
 
     /// Runs the batch in a random order, so a flush may miss a write that was submitted with it.
     fn submit(&self, requests: &mut [Request<'_>]) -> Vec<io::Result<usize>> {
@@ -251,7 +282,6 @@ impl Backend for Disks {
 mod tests {
     use std::io::{IoSlice, IoSliceMut};
 
-    use cenote_pool::io::DeviceSlot;
     use cenote_pool::{Buffer, DeviceOffset};
 
     use super::*;
@@ -260,7 +290,7 @@ mod tests {
     const BYTES: usize = SECTORS * SECTOR_BYTES;
 
     fn submit(disks: &Disks, operation: Operation<'_>) -> io::Result<usize> {
-        disks.submit(&mut [Request { device: DeviceSlot(0), operation }]).remove(0)
+        disks.submit(&mut [Request::new(DeviceSlot(0), operation)]).remove(0)
     }
 
     fn write(disks: &Disks, byte: u8) -> io::Result<usize> {

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cenote_engine::{Clock, Engine, Env, Error, Owner, Status, Timestamp};
+use cenote_engine::{Clock, Engine, Env, Error, JobKind, Owner, Status, Timestamp};
 use cenote_pool::MemberState;
 use fastrand::Rng;
 
@@ -172,7 +172,9 @@ impl Run {
             23..27 => ("reclaim", |twin| _ = twin.expect("reclaim", twin.engine.reclaim_step())),
             27..31 => ("scrub", |twin| _ = twin.expect("scrub", twin.engine.scrub_step())),
             _ => ("start scrub", |twin| match twin.engine.start_scrub() {
-                Err(Error::Rejected(_)) => twin.engine.stop_scrub(),
+                Err(Error::Rejected(_)) => {
+                    _ = twin.expect("cancel", twin.engine.cancel_job(JobKind::Scrub))
+                }
                 result => _ = twin.expect("start_scrub", result),
             }),
         };
@@ -241,7 +243,8 @@ impl Run {
         let was_stale = has_stale_member(&self.twin.engine.status());
         self.trace(("healing", scrubs));
         if scrubs {
-            self.twin.engine.stop_scrub();
+            // Refused if none is running.
+            self.twin.engine.cancel_job(JobKind::Scrub).ok();
             self.twin.expect("start_scrub", self.twin.engine.start_scrub());
         }
         let mut interruptions = self.generator.random.u8(..20);

@@ -2,7 +2,8 @@
 
 use cenote_engine::format::catalogue::{DatasetId, decode_runs, encode_runs};
 use cenote_engine::format::key::Kind;
-use cenote_pool::format::space;
+use cenote_pool::format::link;
+use cenote_pool::format::space::SpaceChange;
 use cenote_pool::{Run, SECTOR_BYTES, Txg};
 use cenote_tests::image::Structure;
 
@@ -74,9 +75,10 @@ const POOL: &[Defect] = &[
     }),
     ("sectors are in use, yet marked free", |at| {
         at.bytes(Structure::SpaceRecord, |bytes| {
-            let (previous, mut changes) = space::decode(bytes).expect("a space record");
+            let (previous, mut changes) =
+                link::decode::<SpaceChange>(bytes).expect("a space record");
             changes.retain(|change| !change.live);
-            *bytes = space::encode(previous.as_ref(), &changes);
+            *bytes = link::encode(previous.as_ref(), &changes);
         })
     }),
     ("the record of free space is damaged", |at| {

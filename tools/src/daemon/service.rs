@@ -19,12 +19,6 @@ use crate::control::RunDir;
 use crate::control::protocol::PoolReport;
 use crate::properties::{CACHE_SIZE, CacheSize};
 
-const WORKERS: [(&str, Worker); 4] = [
-    ("commit", Worker::Commit),
-    ("stream", Worker::Stream),
-    ("stream", Worker::Stream),
-    ("maintain", Worker::Maintain),
-];
 const STOPPING: &str = "the pool is being exported";
 
 pub(super) struct Service {
@@ -54,11 +48,13 @@ impl Service {
         id_lock: File,
         cache_size: Option<CacheSize>,
     ) -> Result<Self> {
-        let spawn = |(name, worker): (&str, Worker)| {
+        let spawn = |worker: Worker| {
             let engine = engine.clone();
-            thread::Builder::new().name(name.to_owned()).spawn(move || engine.work(worker))
+            thread::Builder::new()
+                .name(format!("{worker:?}").to_lowercase())
+                .spawn(move || engine.work(worker))
         };
-        let workers = WORKERS.into_iter().map(spawn).collect::<Result<_, _>>()?;
+        let workers = Worker::ALL.into_iter().map(spawn).collect::<Result<_, _>>()?;
         let mounts = Mounts::new(engine.clone(), run_dir.clone());
         let exports = Exports::new(&engine);
         let stored = engine.pool_property(CACHE_SIZE).and_then(|text| CacheSize::parse(&text).ok());
@@ -101,11 +97,7 @@ impl Service {
     }
 
     pub fn stop_scrub(&self) -> Result<()> {
-        let scrub = self.engine.status().scrub;
-        let active = scrub.is_some_and(|scrub| scrub.finished.is_none() && !scrub.resilver);
-        ensure!(active, "there is no active scrub");
-        self.engine.stop_scrub();
-        Ok(())
+        Ok(self.engine.cancel_job(cenote_engine::JobKind::Scrub)?)
     }
 
     pub fn with_mounts<T>(&self, action: impl FnOnce(&mut Mounts) -> Result<T>) -> Result<T> {

@@ -6,6 +6,8 @@ use std::io::{Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, StatxFlags};
@@ -33,12 +35,31 @@ pub enum Access {
 #[derive(Debug)]
 pub(super) struct Device {
     pub file: File,
-    pub info: DeviceInfo,
+    pub path: String,
+    pub size_bytes: AtomicU64,
+    /// Where its bytes are kept, whichever way they are reached.
+    storage: Target,
     _image_lock: Option<ImageLock>,
 }
 
+impl Device {
+    pub fn info(&self) -> DeviceInfo {
+        DeviceInfo { path: self.path.clone(), size_bytes: self.size_bytes.load(Relaxed) }
+    }
+
+    /// Learns its present size.
+    pub fn measure(&self) -> std::io::Result<()> {
+        self.size_bytes.store((&self.file).seek(SeekFrom::End(0))?, Relaxed);
+        Ok(())
+    }
+
+    pub fn is(&self, candidate: &Candidate<'_>) -> bool {
+        self.storage == candidate.storage()
+    }
+}
+
 /// What a path leads to, however it is spelled.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Target {
     Block { number: u64 },
     Image { filesystem: u64, inode: u64 },
@@ -86,9 +107,12 @@ impl<'a> Candidate<'a> {
         Ok(Self { path, target, backing: target.loop_backing() })
     }
 
+    fn storage(&self) -> Target {
+        self.backing.as_ref().map_or(self.target, |backing| backing.1)
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let storage = |this: &Self| this.backing.as_ref().map_or(this.target, |backing| backing.1);
-        storage(self) == storage(other)
+        self.storage() == other.storage()
     }
 
     pub fn open(&self, access: Access) -> Result<Device, OpenProblem> {
@@ -112,7 +136,7 @@ impl<'a> Candidate<'a> {
         }
         let mut flags = OFlags::CLOEXEC | if writable { OFlags::RDWR } else { OFlags::RDONLY };
         flags.set(OFlags::EXCL, is_block && locked);
-        let mut file = File::from(rustix::fs::open(self.path, flags, Mode::empty())?);
+        let file = File::from(rustix::fs::open(self.path, flags, Mode::empty())?);
         if Target::of(&file.metadata()?)? != self.target {
             // Another program has just replaced it.
             return Err(OpenProblem::Busy);
@@ -132,9 +156,10 @@ impl<'a> Candidate<'a> {
         };
         let _image_lock = image.map(ImageLock::take).transpose()?;
         bypass_page_cache(&file)?;
-        let size_bytes = file.seek(SeekFrom::End(0))?;
-        let info = DeviceInfo { path: self.path.to_string_lossy().into_owned(), size_bytes };
-        Ok(Device { file, info, _image_lock })
+        let (path, storage) = (self.path.to_string_lossy().into_owned(), self.storage());
+        let device = Device { file, path, size_bytes: 0.into(), storage, _image_lock };
+        device.measure()?;
+        Ok(device)
     }
 }
 

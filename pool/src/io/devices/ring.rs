@@ -8,13 +8,13 @@
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{IoUring, opcode, squeue};
 use smallvec::SmallVec;
 
-use super::device::Device;
+use super::{Slots, device};
 use crate::io::{Operation, Request};
 
 /// The most requests a thread has in flight. The completion queue is twice as long, so it never
@@ -22,8 +22,11 @@ use crate::io::{Operation, Request};
 pub(super) const DEPTH: usize = 128;
 /// How long to wait before asking a kernel that is short of memory again.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(1);
+/// A thread times one batch in this long. Seeing each completion as it comes costs a wake-up.
+const TIMING_INTERVAL: Duration = Duration::from_millis(20);
 
 thread_local! {
+    static LAST_TIMED: Cell<Option<Instant>> = const { Cell::new(None) };
     /// `None` in a thread that was refused a ring, or whose ring failed.
     static RING: Cell<Option<Box<IoUring>>> = Cell::new(create().map(Box::new).ok());
 }
@@ -49,7 +52,7 @@ pub(super) fn is_available() -> bool {
 
 /// Returns the results of the first so many requests: all of them, unless this thread has no
 /// working ring. The others have not been attempted.
-pub(super) fn submit(devices: &[Device], requests: &mut [Request<'_>]) -> Vec<io::Result<usize>> {
+pub(super) fn submit(devices: &Slots, requests: &mut [Request<'_>]) -> Vec<io::Result<usize>> {
     let Some(mut ring) = take() else { return Vec::new() };
     let results = drive(&mut ring, devices, requests, IoUring::submit_and_wait);
     if results.len() == requests.len() {
@@ -62,7 +65,7 @@ pub(super) fn submit(devices: &[Device], requests: &mut [Request<'_>]) -> Vec<io
 /// requests come back, the ring still holds stale entries and must never be entered again.
 pub(super) fn drive(
     ring: &mut IoUring,
-    devices: &[Device],
+    devices: &Slots,
     requests: &mut [Request<'_>],
     mut enter: impl FnMut(&IoUring, usize) -> io::Result<usize>,
 ) -> Vec<io::Result<usize>> {
@@ -71,7 +74,13 @@ pub(super) fn drive(
         .map(|(request, index)| entry(devices, request).user_data(index))
         .collect();
     let mut results: Vec<io::Result<usize>> = entries.iter().map(|_| Ok(0)).collect();
-    let (mut queued, mut completed) = (0, 0);
+    let (mut queued, mut completed, started) = (0, 0, Instant::now());
+    let is_timed = entries.len() <= DEPTH
+        && LAST_TIMED.get().is_none_or(|last| started.duration_since(last) >= TIMING_INTERVAL);
+    let mut latencies = vec![None; if is_timed { entries.len() } else { 0 }];
+    if is_timed {
+        LAST_TIMED.set(Some(started));
+    }
     while completed < entries.len() {
         let limit = entries.len().min(completed + DEPTH);
         // SAFETY: the files and buffers are borrowed for this whole call, which ends only when
@@ -80,12 +89,15 @@ pub(super) fn drive(
             queued = limit;
         }
         // A long batch is topped up when half of the ring has drained, to keep the devices busy.
-        let outcome =
-            enter(ring, if queued < entries.len() { DEPTH / 2 } else { queued - completed });
+        let awaited = if queued < entries.len() { DEPTH / 2 } else { queued - completed };
+        let outcome = enter(ring, if is_timed { 1 } else { awaited });
         for completion in ring.completion() {
             let result = completion.result();
             results[completion.user_data() as usize] =
                 usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
+            if let Some(latency) = latencies.get_mut(completion.user_data() as usize) {
+                *latency = Some(started.elapsed());
+            }
             completed += 1;
         }
         let Err(error) = outcome else { continue };
@@ -107,11 +119,13 @@ pub(super) fn drive(
             }
         }
     }
+    requests.iter_mut().zip(latencies).for_each(|(request, latency)| request.latency = latency);
     results
 }
 
-fn entry(devices: &[Device], request: &mut Request<'_>) -> squeue::Entry {
-    let file = Fd(devices[request.device.0].file.as_raw_fd());
+fn entry(devices: &Slots, request: &mut Request<'_>) -> squeue::Entry {
+    // The kernel fails a request to a slot that has been closed.
+    let file = Fd(device(devices, request.device).map_or(-1, |device| device.file.as_raw_fd()));
     // The standard library guarantees that its I/O slices are laid out as `iovec`.
     match &mut request.operation {
         Operation::Read(at, buffers) => {
@@ -123,5 +137,6 @@ fn entry(devices: &[Device], request: &mut Request<'_>) -> squeue::Entry {
             opcode::Writev::new(file, vectors.cast(), count).offset(at.0).build()
         }
         Operation::Flush => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
+        Operation::Discard(..) => unreachable!("a batch with discards does not use the ring"),
     }
 }

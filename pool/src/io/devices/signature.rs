@@ -77,7 +77,7 @@ impl Place {
 }
 
 pub(super) fn detect(device: &Device) -> io::Result<Option<&'static str>> {
-    let size_bytes = device.info.size_bytes;
+    let size_bytes = device.info().size_bytes;
     let tail_start = size_bytes.saturating_sub(WINDOW_BYTES).next_multiple_of(SECTOR);
     let windows = [Window::read(device, 0)?, Window::read(device, tail_start)?];
     let found = SIGNATURES.iter().find(|(place, magic, _)| {
@@ -97,7 +97,7 @@ impl Window {
         // Direct reads ask for whole sectors, even where the device ends inside one.
         let mut bytes = Buffer::zeroed(WINDOW_BYTES as usize);
         let mut filled = 0;
-        while filled < WINDOW_BYTES.min(device.info.size_bytes - start) {
+        while filled < WINDOW_BYTES.min(device.info().size_bytes - start) {
             match device.file.read_at(&mut bytes[filled as usize..], start + filled)? {
                 0 => return Err(ErrorKind::UnexpectedEof.into()),
                 moved => filled += moved as u64,

@@ -82,9 +82,10 @@ impl Node {
                 MemberState::Stale => "DEGRADED",
                 MemberState::Faulted => "FAULTED",
                 MemberState::Missing => "UNAVAIL",
+                MemberState::Offline => "OFFLINE",
             },
             errors: [member.read_errors, member.write_errors, member.checksum_errors],
-            traffic: Some((member.bytes_read, member.bytes_written)),
+            traffic: Some((member.reads.bytes, member.writes.bytes)),
             children: Vec::new(),
         }
     }

@@ -31,7 +31,7 @@ fn noise(pieces: usize) -> Buffer {
 /// Pieces alternate between two devices.
 fn request<'a>(index: usize, operation: impl FnOnce(DeviceOffset) -> Operation<'a>) -> Request<'a> {
     let at = DeviceOffset((index / 2 * PIECE) as u64);
-    Request { device: DeviceSlot(index % 2), operation: operation(at) }
+    Request::new(DeviceSlot(index % 2), operation(at))
 }
 
 fn writes(content: &[u8]) -> Vec<Request<'_>> {
@@ -81,7 +81,9 @@ fn with_each_backend(mut devices: Devices, check: impl Fn(&Devices)) {
 }
 
 fn is_direct(devices: &Devices) -> bool {
-    rustix::fs::fcntl_getfl(&devices.devices[0].file).unwrap().contains(OFlags::DIRECT)
+    rustix::fs::fcntl_getfl(&devices.devices.load()[0].as_ref().unwrap().file)
+        .unwrap()
+        .contains(OFlags::DIRECT)
 }
 
 #[test]
@@ -192,7 +194,8 @@ fn read_through(pieces: usize, enter: impl FnMut(&IoUring, usize) -> io::Result<
     let (content, mut copy) = (noise(pieces), Buffer::zeroed(pieces * PIECE));
     devices.submit(&mut writes(&content));
     let mut ring = ring::create().unwrap();
-    let results = outcomes(ring::drive(&mut ring, &devices.devices, &mut reads(&mut copy), enter));
+    let results =
+        outcomes(ring::drive(&mut ring, &devices.devices.load(), &mut reads(&mut copy), enter));
     assert!(results.iter().all(|result| *result == Ok(PIECE)));
     let (read, untouched) = copy.split_at(results.len() * PIECE);
     assert!(content.starts_with(read) && untouched.iter().all(|&byte| byte == 0));

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-#[derive(Clone)]
-pub(super) struct Bitmap {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Bitmap {
     words: Vec<u64>,
     len: u64,
     ones: u64,
@@ -22,6 +22,29 @@ fn masks(range: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
 impl Bitmap {
     pub fn new(len: u64) -> Self {
         Self { words: vec![0; len.div_ceil(64) as usize], len, ones: 0 }
+    }
+
+    /// Bit `n` is bit `n % 8` of byte `n / 8`.
+    pub fn from_bytes(len: u64, bytes: &[u8]) -> Self {
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        let mut bitmap = Self { words: bytes.chunks(8).map(word).collect(), len, ones: 0 };
+        bitmap.resize(len);
+        bitmap
+    }
+
+    pub fn bytes(&self) -> impl Iterator<Item = u8> {
+        self.words.iter().flat_map(|word| word.to_le_bytes()).take(self.len.div_ceil(8) as usize)
+    }
+
+    /// Shortens it, or extends it with zeros.
+    pub fn resize(&mut self, len: u64) {
+        self.words.resize(len.div_ceil(64) as usize, 0);
+        masks(len..len.next_multiple_of(64)).for_each(|(word, mask)| self.words[word] &= !mask);
+        (self.len, self.ones) = (len, self.count(0..len));
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
     }
 
     pub fn ones(&self) -> u64 {
@@ -55,11 +78,14 @@ impl Bitmap {
 
     /// The maximal ranges of ones.
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
-        let mut at = 0;
+        self.runs_within(0..self.len)
+    }
+
+    pub fn runs_within(&self, mut rest: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         std::iter::from_fn(move || {
-            let start = self.find(at..self.len, true)?;
-            at = self.find(start..self.len, false).unwrap_or(self.len);
-            Some(start..at)
+            let start = self.find(rest.clone(), true)?;
+            rest.start = self.find(start..rest.end, false).unwrap_or(rest.end);
+            Some(start..rest.start)
         })
     }
 }
@@ -87,6 +113,7 @@ mod tests {
             let ones: Vec<u64> = (0..300).filter(|&at| model[at as usize]).collect();
             assert_eq!(bitmap.runs().flatten().collect::<Vec<_>>(), ones);
             assert_eq!(bitmap.ones(), ones.len() as u64);
+            assert_eq!(Bitmap::from_bytes(300, &bitmap.bytes().collect::<Vec<_>>()), bitmap);
         }
     }
 }

@@ -1,0 +1,95 @@
+//! Repairs the segments that a move would not copy. Only the trees have the sums that can tell
+//! which column of a row is wrong, so this walks them all, and reads what lies in those segments.
+
+use std::collections::BTreeMap;
+
+use cenote_pool::{Regions, Run, Scope, Suspects, Txg};
+
+use crate::error::Result;
+use crate::format::notes::Position;
+use crate::scrub::WalkStep;
+use crate::shared::Shared;
+
+/// A segment that is still in doubt after this many repairs is given up on.
+const MAX_REPAIRS: u32 = 3;
+
+#[derive(Default)]
+struct Doubt {
+    repairs: u32,
+    /// It has not been repaired since a move last handed it back.
+    is_open: bool,
+}
+
+struct Repair {
+    scope: Scope,
+    position: Position,
+    suspects: Suspects,
+}
+
+#[derive(Default)]
+pub(super) struct Doubts {
+    segments: BTreeMap<Run, Doubt>,
+    repair: Option<Repair>,
+}
+
+impl Doubts {
+    pub fn add(&mut self, segment: Run) {
+        tracing::warn!(address = segment.start.0, "a segment has a row that does not add up");
+        self.segments.entry(segment).or_default().is_open = true;
+    }
+
+    pub fn contains(&self, segment: Run) -> bool {
+        self.segments.get(&segment).is_some_and(|doubt| doubt.is_open)
+    }
+
+    pub fn is_repairing(&self) -> bool {
+        self.repair.is_some()
+    }
+
+    fn repairable(&mut self) -> impl Iterator<Item = (&Run, &mut Doubt)> {
+        self.segments.iter_mut().filter(|(_, doubt)| doubt.is_open && doubt.repairs < MAX_REPAIRS)
+    }
+}
+
+impl Shared {
+    /// Says whether there was anything to repair.
+    pub(super) fn begin_repair(&self, doubts: &mut Doubts) -> Result<bool> {
+        let mut regions = Regions::default();
+        doubts.repairable().for_each(|(&segment, _)| regions.add(segment));
+        if !regions.is_empty() {
+            doubts.repair = Some(self.repair_of(regions)?);
+        }
+        Ok(doubts.repair.is_some())
+    }
+
+    fn repair_of(&self, regions: Regions) -> Result<Repair> {
+        // Whatever was written ahead of its commit is then in a tree, or gone.
+        self.commit_twice()?;
+        let scope = Scope { floor: Txg(0), ceiling: self.pool.durable_txg(), regions };
+        Ok(Repair { scope, position: Position::default(), suspects: self.new_suspects() })
+    }
+
+    /// Says whether a repair was under way.
+    pub(super) fn repair_step(&self, doubts: &mut Doubts) -> Result<bool> {
+        let Some(Repair { scope, position, suspects }) = &mut doubts.repair else {
+            return Ok(false);
+        };
+        let step = WalkStep { scope, after: Txg(0), items: self.env.limits.step_items };
+        let verify = |work| {
+            self.pool.work_on(&work, suspects);
+            work.into_lost()
+        };
+        if self.walk_step(step, position, verify).is_none() && !self.reclaim_step()? {
+            self.settle_walk(suspects)?;
+            let mut again = Regions::default();
+            suspects.end_pass(&mut again);
+            doubts.repair = (!again.is_empty()).then(|| self.repair_of(again)).transpose()?;
+            if doubts.repair.is_none() {
+                for (_, doubt) in doubts.repairable() {
+                    *doubt = Doubt { repairs: doubt.repairs + 1, is_open: false };
+                }
+            }
+        }
+        Ok(true)
+    }
+}
