@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
+use cenote::control::devices::{DeviceRequest, JobAction};
 use cenote::control::protocol::{
     CacheSize, Call, Invocation, MountReport, PoolReport, Reply, Request, receive, send,
 };
-use cenote_engine::{Damage, DatasetInfo, Engine, Listing, Owner};
+use cenote_engine::{Damage, DatasetInfo, Engine, JobKind, Listing, Owner};
 use cenote_pool::ImportOptions;
 use cenote_tests::image::Specimen;
 use cenote_tests::sim::Disks;
@@ -86,8 +87,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
             listing: Listing { depth: 1, snapshots: true, bookmarks: true },
         },
         Request::Sync,
-        Request::StartScrub,
-        Request::StopScrub,
+        Request::History,
+        Request::Device(DeviceRequest::Detach { member: 1 }),
+        Request::Device(DeviceRequest::Job(JobKind::Scrub, JobAction::Pause)),
         Request::SetCacheSize(CacheSize::Bytes(1 << 30)),
         Request::Create {
             name: text("tank/plain/data"),
@@ -113,6 +115,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
             pid: 1,
             backend: text("pread"),
             log: None,
+            autotrim: true,
+            uptime: std::time::Duration::ZERO,
             cache_size,
         })),
         encode(&Reply::Ok(&engine.datasets()[..2])),

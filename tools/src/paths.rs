@@ -57,6 +57,10 @@ impl Provisional {
         self.0.push(path.to_owned());
     }
 
+    pub fn holds(&self, path: &Path) -> bool {
+        self.0.iter().any(|made| made == path)
+    }
+
     pub fn create_mountpoint(&mut self, path: &Path) -> Result<()> {
         let missing: Vec<_> = path.ancestors().take_while(|dir| !dir.exists()).collect();
         for dir in missing.into_iter().rev() {

@@ -13,6 +13,7 @@ pub type Setting = (String, String);
 pub const CACHE_SIZE: &str = "cachesize";
 /// The properties of a dataset that are a size or `none`, and are not inherited.
 pub const LIMITS: [&str; 4] = ["quota", "refquota", "reservation", "refreservation"];
+pub const AUTOTRIM: &str = "autotrim";
 const MIN_CACHE_BYTES: u64 = 1 << 20;
 
 /// Short names, which are also the column titles.
@@ -125,6 +126,7 @@ impl CacheSize {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct PoolSettings {
     pub cache_size: Option<CacheSize>,
+    pub autotrim: Option<bool>,
     pub read_only: bool,
 }
 
@@ -138,10 +140,11 @@ impl PoolSettings {
                     bail!("property 'readonly' can only be set at import time")
                 }
                 ("readonly", "on" | "off") => parsed.read_only = value == "on",
-                ("readonly", _) => bail!("'readonly' must be one of 'on | off'"),
+                (AUTOTRIM, "on" | "off") => parsed.autotrim = Some(value == "on"),
+                ("readonly" | AUTOTRIM, _) => bail!("'{name}' must be one of 'on | off'"),
                 _ => bail!(
-                    "invalid property '{name}'; a pool's settings are '{CACHE_SIZE}' and, at \
-                     import, 'readonly'"
+                    "invalid property '{name}'; a pool's settings are '{CACHE_SIZE}', \
+                     '{AUTOTRIM}' and, at import, 'readonly'"
                 ),
             }
         }

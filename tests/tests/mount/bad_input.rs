@@ -36,7 +36,7 @@ fn pool_create() {
          ln -s blank.img link.img; mkdir full; touch full/file",
     );
     let devices: [(&str, &[&str]); 17] = [
-        ("missing.img", &["missing.img", "no such file", "-s SIZE"]),
+        ("missing.img", &["missing.img", "no such file", "--size SIZE"]),
         ("-s 64M mirror new.img nowhere/new.img", &["nowhere", "folder does not exist"]),
         ("-s 64M mirror new.img tiny.img", &["tiny.img", "too small", "64M"]),
         ("-s 1M new.img", &["new.img", "too small"]),

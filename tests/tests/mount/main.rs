@@ -6,6 +6,7 @@ mod bad_input;
 mod commands;
 mod daemon;
 mod damage;
+mod devices;
 mod durability;
 mod full_pool;
 mod kills;

@@ -43,7 +43,7 @@ pub fn measure(options: &Options, content: &Content) -> Result<String> {
     table += &row("A new pool", few, None);
     table += &row("Ten times the files", many, Some(few));
 
-    let scratch = Scratch::with_images_of(&options.dir, options.aged_mib * MIB, content)?;
+    let scratch = Scratch::with_images_of(&options.dir, 2, options.aged_mib * MIB, content)?;
     let mut pool = Cenote::create(&scratch, options, &[CACHE])?;
     let percent = 100.0 * age(&pool, content)?;
     let aged = costs(&mut pool, options, content, files)

@@ -13,11 +13,13 @@ mod growth;
 mod mlperf;
 mod options;
 mod process;
+mod raw;
 mod report;
 mod scale;
 mod scenario;
 mod scratch;
 mod side;
+mod upkeep;
 mod versions;
 mod volumes;
 
@@ -46,6 +48,7 @@ fn main() -> Result<()> {
                 .with_context(|| format!("cannot write the chart to {path:?}"))?;
         }
     }
+    print!("{}", upkeep::measure(&options, &content)?);
     if options.wants(Workload::Scale) {
         print!("\n{}", scale::measure(&options, &content)?);
     }

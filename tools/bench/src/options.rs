@@ -45,10 +45,14 @@ pub enum Workload {
     ListSnapshots,
     Growth,
     Volumes,
+    MendLarge,
+    MendSmall,
+    Degraded,
+    Contended,
 }
 
 /// These take minutes, so they run only when named.
-const SLOW: [Workload; 8] = [
+const SLOW: [Workload; 12] = [
     Workload::SnapshotLate,
     Workload::CloneLate,
     Workload::Scale,
@@ -57,6 +61,10 @@ const SLOW: [Workload; 8] = [
     Workload::ListSnapshots,
     Workload::Growth,
     Workload::Volumes,
+    Workload::MendLarge,
+    Workload::MendSmall,
+    Workload::Degraded,
+    Workload::Contended,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -78,8 +86,7 @@ impl fmt::Display for SideName {
 #[derive(Parser)]
 #[command(after_help = "Example: scripts/bench --only list,epoch --files 20000 --rounds 5")]
 pub struct Options {
-    /// Workloads to run, separated by commas [default: all but the late ones, scale, changes,
-    /// hash, list-snapshots, growth and volumes]
+    /// Workloads to run, separated by commas [default: those before scale, but for the late ones]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Workload>,
     /// Run one side only

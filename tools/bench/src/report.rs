@@ -135,6 +135,9 @@ pub fn label(workload: Workload, options: &Options) -> String {
         Workload::Hash => format!("A cold file of {} MiB", options.hash_mib),
         Workload::ListSnapshots => format!("A pool with {} snapshots", options.listed_snapshots),
         Workload::Scrub => format!("Scrub both copies of {checkpoint_mib} MiB (GiB/s)"),
+        Workload::MendLarge | Workload::MendSmall | Workload::Degraded | Workload::Contended => {
+            unreachable!("these have several rows, and name them")
+        }
         Workload::Scale => {
             format!("Cenote with {} files of {} KiB", options.scale_files, options.scale_file_kib)
         }

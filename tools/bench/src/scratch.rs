@@ -1,4 +1,4 @@
-//! The temporary folder: two images, a mount point and the daemon's run folder.
+//! The temporary folder: the images, a mount point and the daemon's run folder.
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
@@ -18,7 +18,7 @@ const WRITE_BYTES: u64 = 8 * MIB;
 const OVERHEAD_BYTES: u64 = 1024 * MIB;
 
 pub struct Scratch {
-    pub images: [PathBuf; 2],
+    pub images: Vec<PathBuf>,
     pub mount_point: PathBuf,
     /// Apart from the rest, because the path of a socket must be short.
     pub run_folder: TempDir,
@@ -28,23 +28,45 @@ pub struct Scratch {
 impl Scratch {
     /// Makes images that `data_bytes` leave at least half empty.
     pub fn new(parent: &Path, data_bytes: u64, content: &Content) -> Result<Self> {
-        Self::with_images_of(parent, 2 * data_bytes + OVERHEAD_BYTES, content)
+        Self::holding(parent, 2, data_bytes, content)
     }
 
-    pub fn with_images_of(parent: &Path, image_bytes: u64, content: &Content) -> Result<Self> {
+    /// Two images are for a mirror, and more for raidz2.
+    pub fn holding(
+        parent: &Path,
+        count: usize,
+        data_bytes: u64,
+        content: &Content,
+    ) -> Result<Self> {
+        let data_columns = count.max(3) as u64 - 2;
+        Self::with_images_of(
+            parent,
+            count,
+            (2 * data_bytes + OVERHEAD_BYTES) / data_columns,
+            content,
+        )
+    }
+
+    pub fn with_images_of(
+        parent: &Path,
+        count: usize,
+        image_bytes: u64,
+        content: &Content,
+    ) -> Result<Self> {
         let mut private = tempfile::Builder::new();
         private.prefix("cenote-bench-").permissions(Permissions::from_mode(0o700));
         let folder = (parent.canonicalize().and_then(|parent| private.tempdir_in(parent)))
             .with_context(|| format!("cannot make a folder in {parent:?}; choose another --dir"))?;
-        let images = ["a.img", "b.img"].map(|name| folder.path().join(name));
+        let images: Vec<_> =
+            (0..count).map(|index| folder.path().join(format!("{index}.img"))).collect();
         let mount_point = folder.path().join("mount");
         fs::create_dir(&mount_point)?;
 
         let image_bytes = image_bytes.next_multiple_of(WRITE_BYTES);
         let space = rustix::fs::statvfs(folder.path())?;
-        let wanted = format!("two images of {} MiB in {parent:?}", image_bytes / MIB);
+        let wanted = format!("{count} images of {} MiB in {parent:?}", image_bytes / MIB);
         ensure!(
-            image_bytes < space.f_bavail * space.f_frsize / 2,
+            image_bytes < space.f_bavail * space.f_frsize / count as u64,
             "no room for {wanted}; choose another --dir or less data"
         );
         eprintln!("writing {wanted}");

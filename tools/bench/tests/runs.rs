@@ -95,6 +95,14 @@ fn volumes_get_a_figure_from_every_server() {
 }
 
 #[test]
+fn upkeep_is_set_beside_what_bounds_it() {
+    let only = "--rounds 1 --only mend-large,mend-small,degraded,contended";
+    let table = Bench::start(only).finish().unwrap();
+    assert_eq!(table.matches("/s) | ").count(), 8, "{table}");
+    assert!(!table.contains("| - |"), "{table}");
+}
+
+#[test]
 fn an_interrupt_releases_everything() {
     for side in ["btrfs", "cenote"] {
         // After the first figure the side is mounted, and stays so for its snapshots.

@@ -1,6 +1,8 @@
 //! How the commands are spelled: `cenote VERB` follows `zfs`, and `cenote pool VERB` `zpool`.
 
 pub mod dataset;
+pub mod devices;
+pub mod monitor;
 pub mod pool;
 pub mod versions;
 pub mod volume;
@@ -26,7 +28,7 @@ use crate::text::{self, Exit};
   cenote pool scrub -w tank"
 )]
 pub enum Command {
-    /// Create, import, inspect and verify pools
+    /// Create, import, inspect and verify pools, and change their devices
     #[command(subcommand, after_help = "Example:\n  cenote pool status tank")]
     Pool(pool::Command),
     #[command(flatten)]

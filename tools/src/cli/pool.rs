@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{Format, Query};
+use super::{Format, Query, devices, monitor};
 use crate::properties::{self, Setting};
 use crate::text::size;
 
@@ -46,6 +46,9 @@ pub enum Command {
     List {
         #[command(flatten)]
         format: Format,
+        /// Show each group and device
+        #[arg(short)]
+        verbose: bool,
         /// The properties to show
         #[arg(short = 'o', value_name = "PROPERTY,...", value_delimiter = ',')]
         #[arg(
@@ -55,7 +58,7 @@ pub enum Command {
         #[arg(value_name = "POOL")]
         pools: Vec<String>,
     },
-    /// Show each device's state and errors, and the last scrub
+    /// Show each device's state and errors, and the progress of jobs
     #[command(after_help = "Example:\n  cenote pool status -v tank")]
     Status(Status),
     /// Show properties of pools
@@ -83,24 +86,22 @@ pub enum Command {
     },
     /// Verify every copy of every byte, and repair what is damaged
     #[command(after_help = "Example:\n  cenote pool scrub -w tank")]
-    Scrub {
-        /// Wait for the end, and fail if data is lost
-        #[arg(short)]
-        wait: bool,
-        /// Stop the running scrub
-        #[arg(short, conflicts_with = "wait")]
-        stop: bool,
-        #[arg(value_name = "POOL", required = true)]
-        pools: Vec<String>,
-    },
+    Scrub(devices::Routine),
     /// Verify an exported pool's data, structure and space accounts, writing nothing
     #[command(after_help = "Example:\n  cenote pool check -d . tank")]
     Check {
         #[command(flatten)]
         search: Search,
+        /// Print JSON
+        #[arg(short, long)]
+        json: bool,
         /// A name or a numeric id
         pool: String,
     },
+    #[command(flatten)]
+    Devices(devices::Command),
+    #[command(flatten)]
+    Monitor(monitor::Command),
 }
 
 #[derive(Args)]
@@ -109,12 +110,12 @@ pub struct Create {
     #[arg(short)]
     pub force: bool,
     /// Make the image files that do not exist, at this size
-    #[arg(short = 's', value_name = "SIZE", value_parser = size::parse)]
+    #[arg(short = 's', long = "size", value_name = "SIZE", value_parser = size::parse)]
     pub image_bytes: Option<u64>,
     /// Where to mount it, or `none` [default: /POOL]
     #[arg(short)]
     pub mountpoint: Option<PathBuf>,
-    /// A property of the pool: cachesize
+    /// A property of the pool: cachesize or autotrim
     #[arg(short = 'o', value_name = "PROPERTY=VALUE", value_parser = properties::split)]
     pub pool_settings: Vec<Setting>,
     /// A property of its root dataset
@@ -123,7 +124,7 @@ pub struct Create {
     #[command(flatten)]
     pub attachment: Attachment,
     pub pool: String,
-    /// Devices, each group of them led by mirror, raidz1, raidz2 or raidz3
+    /// Devices, each group of them led by mirror, raidz1, raidz2, raidz3 or spare
     #[arg(value_name = "DEVICE", required = true)]
     pub layout: Vec<String>,
 }
@@ -138,6 +139,9 @@ pub struct Import {
     /// If the newest commit is damaged, discard it and use the one before
     #[arg(short = 'F', requires = "pool")]
     pub rewind: bool,
+    /// List the pools as JSON
+    #[arg(short, long, conflicts_with = "pool")]
+    pub json: bool,
     /// Mount nothing
     #[arg(short = 'N', requires = "pool")]
     pub no_mount: bool,
@@ -160,6 +164,12 @@ pub struct Status {
     /// Print JSON
     #[arg(short, long)]
     pub json: bool,
+    /// Show each device's id in place of its path
+    #[arg(short = 'g')]
+    pub ids: bool,
+    /// Accepted for OpenZFS scripts; paths are always whole, counts exact and trims shown
+    #[arg(short = 'P', short_aliases = ['p', 't'], action = clap::ArgAction::Count)]
+    _as_usual: u8,
     /// Show only pools that need attention
     #[arg(short = 'x')]
     pub troubled_only: bool,

@@ -196,8 +196,13 @@ impl Family {
     }
 
     pub fn print_json(&self, verb: &str, entries: Map<String, serde_json::Value>) -> Result<()> {
+        text::print(&self.json(verb, entries))
+    }
+
+    /// One line.
+    pub fn json(&self, verb: &str, entries: Map<String, serde_json::Value>) -> String {
         let command = format!("{} {verb}", self.program);
         let version = json!({ "command": command, "vers_major": 0, "vers_minor": 1 });
-        text::print(&format!("{}\n", json!({ "output_version": version, self.plural: entries })))
+        format!("{}\n", json!({ "output_version": version, self.plural: entries }))
     }
 }

@@ -1,6 +1,7 @@
 //! How a command reaches a pool's daemon: one request and one reply on a private Unix socket.
 
 mod client;
+pub mod devices;
 mod invocation;
 pub mod protocol;
 mod run_dir;

@@ -2,11 +2,13 @@
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use cenote_engine::{Listing, Status};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::devices::DeviceRequest;
 pub use super::invocation::Invocation;
 use super::versions::VersionRequest;
 pub use crate::properties::CacheSize;
@@ -39,9 +41,11 @@ pub enum Request {
         listing: Listing,
     },
     Sync,
-    StartScrub,
-    StopScrub,
+    /// Replies with a `Vec<HistoryEntry>`.
+    History,
+    Device(DeviceRequest),
     SetCacheSize(CacheSize),
+    SetAutotrim(bool),
     Create {
         name: String,
         parents: bool,
@@ -84,7 +88,9 @@ impl Request {
         match self {
             Self::Status | Self::Damage | Self::Mounts | Self::Datasets { .. } => false,
             Self::Sync | Self::Mount { .. } | Self::MountAll | Self::Unmount { .. } => false,
-            Self::StartScrub | Self::StopScrub | Self::SetCacheSize(_) | Self::Stop { .. } => true,
+            Self::History => false,
+            Self::Device(_) | Self::SetCacheSize(_) | Self::SetAutotrim(_) => true,
+            Self::Stop { .. } => true,
             Self::Create { .. } | Self::Destroy { .. } => true,
             Self::Volume(request) => *request != super::volumes::VolumeRequest::List,
             Self::Snapshot { .. } | Self::Set { .. } => true,
@@ -101,6 +107,9 @@ pub struct PoolReport {
     /// The daemon's log file, unless it runs in the foreground.
     pub log: Option<String>,
     pub cache_size: CacheSize,
+    pub autotrim: bool,
+    /// The time that the devices' counters cover.
+    pub uptime: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,7 +6,6 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow, bail};
@@ -15,9 +14,6 @@ use super::{Orders, serve};
 use crate::control::RunDir;
 use crate::control::protocol::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply};
 use crate::text;
-
-/// A log that has grown past this is emptied by the pool's next daemon.
-const KEPT_LOG_BYTES: u64 = 4 << 20;
 
 /// Returns a message for each failed mount. In the foreground, it returns only to fail.
 pub fn start(orders: Orders, run_dir: &RunDir, foreground: bool) -> Result<Vec<String>> {
@@ -60,12 +56,4 @@ pub fn obey_launcher() -> Result<()> {
         answer(Err(format!("{error:#}")));
         text::Exit::Quietly(1).into()
     })
-}
-
-pub(super) fn redirect_output(log: &Path) -> io::Result<()> {
-    let log = File::options().create(true).append(true).open(log)?;
-    if log.metadata()?.len() > KEPT_LOG_BYTES {
-        log.set_len(0)?;
-    }
-    Ok(rustix::stdio::dup2_stderr(log)?)
 }

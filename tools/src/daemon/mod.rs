@@ -7,9 +7,11 @@
 mod caller;
 mod datasets;
 mod destroy;
+mod devices;
 mod exports;
 mod history;
 mod launch;
+mod logging;
 mod mountpoints;
 mod mounts;
 mod open;
@@ -18,6 +20,7 @@ mod server;
 mod service;
 mod streams;
 mod versions;
+mod watch;
 
 use std::sync::Arc;
 
@@ -27,9 +30,9 @@ pub use mountpoints::clear_dead_mounts;
 pub use open::{Orders, Task};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tracing::Level;
 
 use crate::control::RunDir;
+use crate::host;
 use service::Service;
 
 /// Returns only if the pool could not be started. `ready` gets a message for each failed mount.
@@ -42,15 +45,21 @@ fn serve(orders: Orders, detached: bool, ready: impl FnOnce(Vec<String>)) -> Res
     let pool = orders.pool.clone();
     let listener = run_dir.claim(&pool)?.context(orders.task.name_taken())?;
 
-    let started =
-        start_logging(&run_dir, &pool, detached).and_then(|()| open::open(orders, &run_dir));
-    let (mut service, problems) = started.inspect_err(|_| drop(run_dir.release(&pool)))?;
+    let (invocation, log) = (orders.invocation.clone(), detached.then(|| run_dir.log(&pool)));
+    let started = logging::start(log.as_deref())
+        .and_then(|events| Ok((events, open::open(orders, &run_dir)?)));
+    let (events, (mut service, problems)) =
+        started.inspect_err(|_| drop(run_dir.release(&pool)))?;
     service.log = detached.then(|| run_dir.log_name(&pool));
+    service.history.record(&invocation, host::owner().uid);
+    let watch = watch::Watch::new(&service);
     tracing::info!(pool, version = env!("CARGO_PKG_VERSION"), "ready");
     ready(problems);
 
     std::thread::scope(|scope| {
         scope.spawn(|| server::accept(scope, &listener, &service));
+        scope.spawn(|| events.into_iter().for_each(|event| service.history.record_event(&event)));
+        scope.spawn(|| watch.run(&service));
         for signal in &mut signals {
             tracing::info!(signal, "exporting");
             stop_for_signal(&service);
@@ -60,27 +69,8 @@ fn serve(orders: Orders, detached: bool, ready: impl FnOnce(Vec<String>)) -> Res
 }
 
 fn stop_for_signal(service: &Service) {
-    match service.stop(false, true, || {}) {
+    match service.stop(false, true, || service.history.record_event("exported by a signal")) {
         Ok(warnings) => std::process::exit(i32::from(!warnings.is_empty())),
         Err(error) => tracing::error!("cannot export: {error:#}"),
     }
-}
-
-fn start_logging(run_dir: &RunDir, pool: &str, detached: bool) -> Result<()> {
-    if detached {
-        launch::redirect_output(&run_dir.log(pool)).context("cannot open the daemon's log")?;
-    }
-    let level = std::env::var("CENOTE_LOG").ok().and_then(|level| level.parse().ok());
-    let logger = tracing_subscriber::fmt().with_max_level(level.unwrap_or(Level::INFO));
-    // Complaining of a full log would panic, on the same full disk.
-    logger.with_writer(std::io::stderr).log_internal_errors(false).init();
-
-    // A panic that ended only its thread would leave callers hanging on the mount, and the
-    // other threads committing state that may be wrong.
-    let describe = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        describe(panic);
-        std::process::abort();
-    }));
-    Ok(())
 }

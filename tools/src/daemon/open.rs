@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use cenote_engine::Engine;
-use cenote_pool::ImportOptions;
 use cenote_pool::io::{Access, Devices};
+use cenote_pool::{Change, ImportOptions};
 use serde::{Deserialize, Serialize};
 
 use super::service::Service;
 use crate::control::RunDir;
+use crate::control::protocol::Invocation;
 use crate::devices::fresh::Plan;
 use crate::host;
 use crate::paths::{self, Provisional};
@@ -23,6 +24,7 @@ pub struct Orders {
     pub pool: String,
     pub settings: PoolSettings,
     pub task: Task,
+    pub invocation: Invocation,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,7 +47,7 @@ impl Task {
 
 /// Also returns a message for each filesystem that could not be mounted.
 pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Vec<String>)> {
-    let Orders { pool, settings, task } = orders;
+    let Orders { pool, settings, task, .. } = orders;
     let env = host::env(settings.cache_size.unwrap_or_default().bytes());
     match task {
         Task::Create { plan, root_settings } => {
@@ -55,12 +57,17 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             if mountpoint != "none" {
                 prepare_mountpoint(Path::new(mountpoint), &plan, &mut made)?;
             }
-            let devices = Arc::new(plan.prepare(&pool, &mut made)?);
-            let spec = plan.spec(&pool);
+            let (devices, spec, spares) = plan.prepare(&pool, &mut made)?;
+            let devices = Arc::new(devices);
             let engine =
                 Engine::create(devices.clone(), env, &spec, host::owner(), &root_settings)?;
+            if !spares.is_empty() {
+                engine
+                    .change_devices(&Change::Add { groups: Vec::new(), spares })
+                    .inspect_err(|_| drop(engine.destroy_pool()))?;
+            }
             let id_lock = run_dir.lock_id(engine.status().pool.id)?;
-            let service = Service::start(engine, &devices, run_dir, id_lock, settings.cache_size)?;
+            let service = Service::start(engine, devices, run_dir, id_lock, settings)?;
             if let Some(problem) = service.mount_all()?.pop() {
                 service.stop(true, true, || {})?;
                 bail!(problem);
@@ -82,7 +89,7 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
                 .inspect_err(|_| drop(run_dir.forget_id(id)))?;
             let found = engine.status().pool.name;
             ensure!(found == pool, "the pool is now named '{found}'; import it by that name");
-            let service = Service::start(engine, &devices, run_dir, id_lock, settings.cache_size)?;
+            let service = Service::start(engine, devices, run_dir, id_lock, settings)?;
             // Dead mounts fail their callers. They go as late as possible, because until the new
             // mounts are up a job would reach the disk underneath.
             let cleared = super::mountpoints::clear_dead_mounts(run_dir, &pool);

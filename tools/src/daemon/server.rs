@@ -64,8 +64,9 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
             reply(stream, engine.list(&root, listing).map_err(Into::into));
         }
         Request::Sync => reply(stream, engine.sync().map_err(Into::into)),
-        Request::StartScrub => reply(stream, engine.start_scrub().map_err(Into::into)),
-        Request::StopScrub => reply(stream, service.stop_scrub()),
+        Request::History => reply(stream, Ok(engine.history())),
+        Request::Device(request) => reply(stream, service.keeper.carry_out(request)),
+        Request::SetAutotrim(on) => reply(stream, service.set_autotrim(on)),
         Request::SetCacheSize(size) => reply(stream, service.set_cache_size(size)),
         Request::Create { name, parents, settings } => {
             let create =

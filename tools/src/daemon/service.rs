@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use cenote_engine::{Engine, Worker};
@@ -11,13 +12,14 @@ use cenote_pool::io::Devices;
 use parking_lot::Mutex;
 
 use super::datasets;
+use super::devices::Keeper;
 use super::exports::Exports;
 use super::history::History;
 use super::mountpoints::remove_implied_folder;
 use super::mounts::{Mounts, Placement};
 use crate::control::RunDir;
 use crate::control::protocol::PoolReport;
-use crate::properties::{CACHE_SIZE, CacheSize};
+use crate::properties::{AUTOTRIM, CACHE_SIZE, CacheSize, PoolSettings};
 
 const STOPPING: &str = "the pool is being exported";
 
@@ -25,7 +27,8 @@ pub(super) struct Service {
     pub engine: Engine,
     pub history: History,
     pub log: Option<String>,
-    backend: &'static str,
+    pub keeper: Keeper,
+    started: Instant,
     run_dir: Arc<RunDir>,
     cache_size: Mutex<CacheSize>,
     /// `None` once stopped. The lock puts all changes to mounts and their datasets in one order.
@@ -40,13 +43,13 @@ struct Running {
 }
 
 impl Service {
-    /// Nothing is mounted yet. With no `cache_size`, the stored one applies.
+    /// Nothing is mounted yet. What `settings` leaves open is as it was stored.
     pub fn start(
         engine: Engine,
-        devices: &Devices,
+        devices: Arc<Devices>,
         run_dir: &Arc<RunDir>,
         id_lock: File,
-        cache_size: Option<CacheSize>,
+        settings: PoolSettings,
     ) -> Result<Self> {
         let spawn = |worker: Worker| {
             let engine = engine.clone();
@@ -59,17 +62,21 @@ impl Service {
         let exports = Exports::new(&engine);
         let stored = engine.pool_property(CACHE_SIZE).and_then(|text| CacheSize::parse(&text).ok());
         let service = Self {
-            history: History::default(),
+            history: History::new(engine.clone()),
+            keeper: Keeper::new(engine.clone(), devices),
             engine,
             log: None,
-            backend: devices.backend_name(),
+            started: Instant::now(),
             run_dir: run_dir.clone(),
             cache_size: Mutex::new(stored.unwrap_or_default()),
             running: Mutex::new(Some(Running { mounts, exports, workers })),
             _id_lock: id_lock,
         };
-        // A pool too full to store the size must still be imported.
-        if let Err(error) = service.set_cache_size(cache_size.or(stored).unwrap_or_default()) {
+        // A pool too full to store a setting must still be imported.
+        let sized = service.set_cache_size(settings.cache_size.or(stored).unwrap_or_default());
+        if let Err(error) =
+            sized.and(settings.autotrim.map_or(Ok(()), |on| service.set_autotrim(on)))
+        {
             tracing::warn!("{error:#}");
         }
         Ok(service)
@@ -79,9 +86,11 @@ impl Service {
         PoolReport {
             status: self.engine.status(),
             pid: std::process::id(),
-            backend: self.backend.to_owned(),
+            backend: self.keeper.devices.backend_name().to_owned(),
             log: self.log.clone(),
             cache_size: *self.cache_size.lock(),
+            autotrim: self.engine.pool_property(AUTOTRIM).is_none_or(|value| value != "off"),
+            uptime: self.started.elapsed(),
         }
     }
 
@@ -96,8 +105,8 @@ impl Service {
             .context("the cache size applies until export, but could not be stored")
     }
 
-    pub fn stop_scrub(&self) -> Result<()> {
-        Ok(self.engine.cancel_job(cenote_engine::JobKind::Scrub)?)
+    pub fn set_autotrim(&self, on: bool) -> Result<()> {
+        Ok(self.engine.set_pool_property(AUTOTRIM, if on { "on" } else { "off" })?)
     }
 
     pub fn with_mounts<T>(&self, action: impl FnOnce(&mut Mounts) -> Result<T>) -> Result<T> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use cenote_pool::io::{Access, DeviceSlot, Devices, OpenProblem};
@@ -77,8 +77,8 @@ impl Survey {
     }
 }
 
-fn identify(path: &PathBuf) -> Result<Option<Identity>> {
-    match Devices::open(std::slice::from_ref(path), Access::Peek) {
+pub fn identify(path: &Path) -> Result<Option<Identity>> {
+    match Devices::open(&[path.to_owned()], Access::Peek) {
         Ok(device) => cenote_pool::identify(&device, DeviceSlot(0))
             .with_context(|| format!("'{}'", path.display())),
         Err(error) if matches!(error.problem, OpenProblem::Missing) => Ok(None),

@@ -1,4 +1,4 @@
-//! Makes devices ready for a new pool. Every check comes before the first write.
+//! Makes devices ready to join a pool, new or running. Every check comes before the first write.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cenote_pool::io::{Access, Backend, DeviceInfo, DeviceSlot, Devices, create_image};
-use cenote_pool::{GroupSpec, PoolLimits, PoolSpec, PoolState};
+use cenote_pool::{PoolLimits, PoolSpec, PoolState};
 use serde::{Deserialize, Serialize};
 
-use super::topology::Group;
+use super::topology::Topology;
 use crate::paths::{self, Provisional};
 use crate::text::size;
 
@@ -17,70 +17,106 @@ use crate::text::size;
 /// farthest is LUKS2's second header, at up to 4 MiB.
 const SIGNATURE_REACH_BYTES: u64 = 5 << 20;
 
-#[derive(Serialize, Deserialize)]
-pub struct Plan {
-    pub groups: Vec<Group>,
+/// What the user allows for the devices named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intake {
     /// Make missing image files, of this size.
     pub image_bytes: Option<u64>,
     /// Overwrite whatever the devices hold.
     pub force: bool,
 }
 
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    pub topology: Topology,
+    pub intake: Intake,
+}
+
 impl Plan {
+    /// The groups' devices in order, and then the spares.
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.groups.iter().flat_map(|group| group.devices.clone()).collect()
+        let members = self.topology.groups.iter().flat_map(|group| &group.devices);
+        members.chain(&self.topology.spares).cloned().collect()
     }
 
-    pub fn spec(&self, name: &str) -> PoolSpec {
-        let mut slots = (0..).map(DeviceSlot);
-        let group = |group: &Group| GroupSpec {
-            layout: group.layout,
-            devices: slots.by_ref().take(group.devices.len()).collect(),
-        };
-        PoolSpec { name: name.to_owned(), groups: self.groups.iter().map(group).collect() }
-    }
-
-    /// Returns the devices, held and ready to format. New image files are added to `made`.
-    pub fn prepare(&self, name: &str, made: &mut Provisional) -> Result<Devices> {
+    /// Returns the devices, held and ready to format, with the new pool's groups and its spares.
+    /// New image files are added to `made`.
+    pub fn prepare(
+        &self,
+        name: &str,
+        made: &mut Provisional,
+    ) -> Result<(Devices, PoolSpec, Vec<DeviceSlot>)> {
         let paths = self.paths();
-        let new_size = |path: &Path| self.image_bytes.filter(|_| path.symlink_metadata().is_err());
-        let images: Vec<_> = paths.iter().map(|path| new_size(path)).collect();
+        let slots: Vec<_> = (0..paths.len()).map(DeviceSlot).collect();
+        let (groups, spares) = self.topology.arrange(&slots);
+        let spec = PoolSpec { name: name.to_owned(), groups };
+        spec.validate(&self.intake.inspect(&paths, Access::ReadWrite)?, &PoolLimits::default())?;
+        self.intake.make_images(&paths, made)?;
+        // The devices were let go for a moment, so they are judged again under the lasting lock.
+        let devices = Devices::open(&paths, Access::ReadWrite)?;
+        self.intake.require_unused(&devices, slots.iter().copied())?;
+        erase_signatures(&devices, &slots, made)?;
+        Ok((devices, spec, spares.to_vec()))
+    }
+}
+
+impl Intake {
+    fn size_to_make(&self, path: &Path) -> Option<u64> {
+        self.image_bytes.filter(|_| path.symlink_metadata().is_err())
+    }
+
+    /// Judges the devices as they will be once the missing ones are made. Writes nothing.
+    pub fn inspect(&self, paths: &[PathBuf], access: Access) -> Result<Vec<DeviceInfo>> {
+        let images: Vec<_> = paths.iter().map(|path| self.size_to_make(path)).collect();
         let existing = paths.iter().zip(&images).filter(|(_, image)| image.is_none());
         let existing: Vec<_> = existing.map(|(path, _)| path.clone()).collect();
-        let mut present = self.open_unused(&existing)?.devices().into_iter();
+        let devices = Devices::open(&existing, access)?;
+        self.require_unused(&devices, (0..existing.len()).map(DeviceSlot))?;
 
-        let mut infos = Vec::new();
-        for (index, (path, image)) in paths.iter().zip(&images).enumerate() {
-            let info = match *image {
+        let (mut present, mut infos) = (devices.devices().into_iter(), Vec::new());
+        for (index, (path, image)) in paths.iter().zip(images).enumerate() {
+            let info = match image {
                 Some(size_bytes) => new_image(path, size_bytes, &paths[..index])?,
                 None => present.next().expect("every existing device was opened"),
             };
             require_room(&info)?;
             infos.push(info);
         }
-        self.spec(name).validate(&infos, &PoolLimits::default())?;
+        Ok(infos)
+    }
 
-        for (path, size_bytes) in paths.iter().zip(&images) {
-            if let Some(size_bytes) = *size_bytes {
+    pub fn make_images(&self, paths: &[PathBuf], made: &mut Provisional) -> Result<()> {
+        for path in paths {
+            if let Some(size_bytes) = self.size_to_make(path) {
                 create_image(path, size_bytes)?;
                 made.add(path);
             }
         }
-        // The devices were let go for a moment, so they are judged again under the lasting lock.
-        let devices = self.open_unused(&paths)?;
-        for (info, _) in devices.devices().iter().zip(&images).filter(|(_, new)| new.is_none()) {
-            erase_signatures(info).with_context(|| format!("cannot write to '{}'", info.path))?;
-        }
-        Ok(devices)
+        Ok(())
     }
 
-    fn open_unused(&self, paths: &[PathBuf]) -> Result<Devices> {
-        let devices = Devices::open(paths, Access::ReadWrite)?;
-        for (slot, path) in paths.iter().enumerate().filter(|_| !self.force) {
-            require_unused(&devices, DeviceSlot(slot))
-                .with_context(|| format!("cannot use '{}'", path.display()))?;
+    pub fn require_unused(
+        &self,
+        devices: &Devices,
+        slots: impl Iterator<Item = DeviceSlot>,
+    ) -> Result<()> {
+        for slot in slots.filter(|_| !self.force) {
+            let unusable = || format!("cannot use '{}'", devices.devices()[slot.0].path);
+            let holds = match claim(devices, slot) {
+                None => devices
+                    .foreign_signature(slot)
+                    .with_context(unusable)?
+                    .map(|content| format!("it contains {content}")),
+                claim => claim,
+            };
+            if let Some(holds) = holds {
+                bail!(
+                    "{}: {holds}; choose another device, or use '-f' to overwrite it",
+                    unusable()
+                );
+            }
         }
-        Ok(devices)
+        Ok(())
     }
 }
 
@@ -88,7 +124,7 @@ fn new_image(path: &Path, size_bytes: u64, earlier: &[PathBuf]) -> Result<Device
     let (resolved, shown) = (paths::resolve(path), path.display());
     ensure!(
         !resolved.starts_with("/dev") || resolved.starts_with("/dev/shm"),
-        "cannot use '{shown}': no such device, and -s makes no image files in /dev; check the path"
+        "cannot use '{shown}': no such device, and --size makes no image files in /dev; check the path"
     );
     ensure!(
         earlier.iter().all(|other| paths::resolve(other) != resolved),
@@ -109,29 +145,34 @@ fn require_room(device: &DeviceInfo) -> Result<()> {
     Ok(())
 }
 
-fn require_unused(devices: &Devices, slot: DeviceSlot) -> Result<()> {
-    let holds = match cenote_pool::identify(devices, slot) {
+/// Why a pool may still need the device.
+pub fn claim(devices: &Devices, slot: DeviceSlot) -> Option<String> {
+    match cenote_pool::identify(devices, slot) {
         Ok(Some(identity)) if identity.state != PoolState::Destroyed => {
             let state = match identity.state {
                 PoolState::Exported => "exported",
                 _ => "potentially active",
             };
-            format!("it is part of {state} pool '{}'", identity.pool_name)
+            Some(format!("it is part of {state} pool '{}'", identity.pool_name))
         }
-        Err(error) => format!("it may be part of a pool ({error})"),
-        Ok(_) => match devices.foreign_signature(slot)? {
-            Some(content) => format!("it contains {content}"),
-            None => return Ok(()),
-        },
-    };
-    bail!("{holds}; choose another device, or use '-f' to overwrite it")
+        Err(error) => Some(format!("it may be part of a pool ({error})")),
+        Ok(_) => None,
+    }
 }
 
-/// A surviving signature would invite another program to mount or "repair" the device.
-fn erase_signatures(device: &DeviceInfo) -> std::io::Result<()> {
-    let file = File::options().write(true).open(&device.path)?;
-    let zeros = vec![0; SIGNATURE_REACH_BYTES as usize];
-    file.write_all_at(&zeros, 0)?;
-    file.write_all_at(&zeros, device.size_bytes - SIGNATURE_REACH_BYTES)?;
-    file.sync_data()
+/// A surviving signature would invite another program to mount or "repair" the device. Images
+/// that were just `made` have none.
+pub fn erase_signatures(devices: &Devices, slots: &[DeviceSlot], made: &Provisional) -> Result<()> {
+    let (infos, zeros) = (devices.devices(), vec![0; SIGNATURE_REACH_BYTES as usize]);
+    let erase = |device: &DeviceInfo| {
+        let file = File::options().write(true).open(&device.path)?;
+        file.write_all_at(&zeros, 0)?;
+        file.write_all_at(&zeros, device.size_bytes.saturating_sub(SIGNATURE_REACH_BYTES))?;
+        file.sync_data()
+    };
+    let mut used =
+        slots.iter().map(|slot| &infos[slot.0]).filter(|info| !made.holds(info.path.as_ref()));
+    used.try_for_each(|info| {
+        erase(info).with_context(|| format!("cannot write to '{}'", info.path))
+    })
 }

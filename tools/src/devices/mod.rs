@@ -2,4 +2,5 @@
 
 pub mod discovery;
 pub mod fresh;
+pub mod members;
 pub mod topology;

@@ -2,16 +2,35 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use cenote_pool::Layout;
+use anyhow::{Context, Result, anyhow, ensure};
+use cenote_pool::io::DeviceSlot;
+use cenote_pool::{GroupSpec, Layout};
 use serde::{Deserialize, Serialize};
 
 use crate::paths;
 
 /// OpenZFS's kinds of group that have no counterpart here.
-const OTHER_KINDS: [&str; 5] = ["cache", "dedup", "log", "spare", "special"];
+const OTHER_KINDS: [&str; 4] = ["cache", "dedup", "log", "special"];
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topology {
+    pub groups: Vec<Group>,
+    pub spares: Vec<PathBuf>,
+}
+
+impl Topology {
+    /// Deals out the slots of the groups' devices, and returns the rest, which are the spares'.
+    pub fn arrange<'a>(&self, mut slots: &'a [DeviceSlot]) -> (Vec<GroupSpec>, &'a [DeviceSlot]) {
+        let group = |group: &Group| {
+            let own;
+            (own, slots) = slots.split_at(group.devices.len());
+            GroupSpec { layout: group.layout, devices: own.to_vec() }
+        };
+        (self.groups.iter().map(group).collect(), slots)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
     pub layout: Layout,
     pub devices: Vec<PathBuf>,
@@ -19,11 +38,12 @@ pub struct Group {
 
 #[derive(Clone, Copy)]
 enum Keyword {
+    Spare,
     Mirror,
     Raidz { parity: usize, data: Option<usize> },
 }
 
-pub fn parse(words: &[String], force: bool) -> Result<Vec<Group>> {
+pub fn parse(words: &[String], force: bool) -> Result<Topology> {
     let mut runs: Vec<(Option<Keyword>, Vec<PathBuf>)> = Vec::new();
     for word in words {
         if let Some(keyword) = keyword(word)? {
@@ -36,44 +56,76 @@ pub fn parse(words: &[String], force: bool) -> Result<Vec<Group>> {
             _ => runs.push((None, vec![device])),
         }
     }
-    let groups = runs
-        .into_iter()
-        .map(|(keyword, devices)| Ok(Group { layout: layout(keyword, devices.len())?, devices }))
-        .collect::<Result<Vec<_>>>()?;
+    let (mut groups, mut spares) = (Vec::new(), Vec::new());
+    for (keyword, devices) in runs {
+        if let Some(Keyword::Spare) = keyword {
+            ensure!(!devices.is_empty(), "spare requires at least 1 device");
+            spares.extend(devices);
+        } else {
+            groups.push(Group { layout: layout(keyword, devices.len())?, devices });
+        }
+    }
     let unequal = groups.windows(2).find(|pair| pair[0].layout.parity() != pair[1].layout.parity());
-    if let Some([one, other]) = unequal.filter(|_| !force) {
-        let [one, other] = [one, other].map(|group| {
-            format!("a {} group that can lose {}", group.layout, group.layout.parity())
-        });
-        bail!(
-            "mismatched replication level: {one} of its devices, and {other}; a pool is only as \
-             safe as its weakest group, so make them equal or use '-f' to override"
+    match unequal.filter(|_| !force) {
+        Some([one, other]) => Err(mismatch(one.layout, other.layout)),
+        _ => Ok(Topology { groups, spares }),
+    }
+}
+
+pub fn mismatch(one: Layout, other: Layout) -> anyhow::Error {
+    let [one, other] =
+        [one, other].map(|layout| format!("a {layout} group that can lose {}", layout.parity()));
+    anyhow!(
+        "mismatched replication level: {one} of its devices, and {other}; a pool is only as safe \
+         as its weakest group, so make them equal or use '-f' to override"
+    )
+}
+
+/// The layout that `word` gives to a group of this many devices.
+pub fn reshaped(word: &str, devices: usize) -> Result<Layout> {
+    let keyword = redundant(word);
+    ensure!(
+        keyword.is_some() || word == "plain",
+        "'{word}' is not a layout; use plain, mirror, raidz1, raidz2 or raidz3"
+    );
+    if let Some(Keyword::Raidz { parity, data: None }) = keyword {
+        // With one data column it would still be a mirror.
+        let needed = parity + 2;
+        ensure!(
+            devices >= needed,
+            "{word} requires at least {needed} devices, and the group has {devices}; name new \
+             ones after the layout"
         );
     }
-    Ok(groups)
+    layout(keyword, devices)
 }
 
 fn keyword(word: &str) -> Result<Option<Keyword>> {
-    if word == "mirror" {
-        return Ok(Some(Keyword::Mirror));
+    if word == "spare" {
+        return Ok(Some(Keyword::Spare));
     }
-    if let Some(raidz) = raidz(word) {
-        return Ok(Some(raidz));
+    if let Some(redundant) = redundant(word) {
+        return Ok(Some(redundant));
     }
     // With -s, a slip such as `miror` would become an image file in a pool with no redundancy.
     let lowercase = word.to_lowercase();
     let suspect = ["raid", "draid"].iter().any(|start| lowercase.starts_with(start))
         || strsim::damerau_levenshtein(&lowercase, "mirror") <= 2
+        || strsim::damerau_levenshtein(&lowercase, "spare") <= 1
+            && !word.contains(char::is_numeric)
         || OTHER_KINDS.contains(&word);
     ensure!(
         !suspect || word.contains(['/', '.']),
-        "'{word}' is not a kind of group; use mirror, raidz1, raidz2 or raidz3, or write \
+        "'{word}' is not a kind of group; use mirror, raidz1, raidz2, raidz3 or spare, or write \
          ./{word} for a file"
     );
     Ok(None)
 }
 
-fn raidz(word: &str) -> Option<Keyword> {
+fn redundant(word: &str) -> Option<Keyword> {
+    if word == "mirror" {
+        return Some(Keyword::Mirror);
+    }
     let (kind, data) = match word.split_once(':') {
         Some((kind, data)) => (kind, Some(data.strip_suffix('d')?.parse::<u8>().ok()?.into())),
         None => (word, None),
@@ -89,7 +141,7 @@ fn raidz(word: &str) -> Option<Keyword> {
 
 fn layout(keyword: Option<Keyword>, devices: usize) -> Result<Layout> {
     let (kind, data, parity) = match keyword {
-        None => ("a group".to_owned(), 1, 0),
+        None | Some(Keyword::Spare) => ("a group".to_owned(), 1, 0),
         Some(Keyword::Mirror) => ("mirror".to_owned(), 1, devices.max(2) - 1),
         Some(Keyword::Raidz { parity, data }) => {
             (format!("raidz{parity}"), data.unwrap_or(devices.max(parity + 1) - parity), parity)
@@ -115,7 +167,7 @@ mod tests {
         let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
         let sizes =
             |group: &Group| (group.layout.data(), group.layout.parity(), group.devices.len());
-        Ok(parse(&words, force)?.iter().map(sizes).collect())
+        Ok(parse(&words, force)?.groups.iter().map(sizes).collect())
     }
 
     #[test]
@@ -123,6 +175,7 @@ mod tests {
         assert_eq!(shape("a ./log", false).unwrap(), [(1, 0, 1), (1, 0, 1)]);
         assert_eq!(shape("mirror a b raidz c d e", false).unwrap(), [(1, 1, 2), (2, 1, 3)]);
         assert_eq!(shape("raidz1:3d a b c d e", false).unwrap(), [(3, 1, 5)]);
+        assert_eq!(shape("spare a b mirror c d", false).unwrap(), [(1, 1, 2)]);
         assert_eq!(shape("a mirror b c d", true).unwrap(), [(1, 0, 1), (1, 2, 3)]);
     }
 
@@ -138,6 +191,8 @@ mod tests {
             ("raidz4 a b c d e", "'raidz4' is not a kind of group"),
             ("miror a b", "'miror' is not a kind of group"),
             ("mirror a b log c", "'log' is not a kind of group"),
+            ("mirror a b spares c", "'spares' is not a kind of group"),
+            ("mirror a b spare", "spare requires at least 1"),
             ("a mirror b c", "mismatched replication level"),
         ] {
             let message = shape(line, false).unwrap_err().to_string();

@@ -34,9 +34,14 @@ impl Exit {
 
 /// Writes to the standard output. A reader that has left, as `head` does, is not a failure.
 pub fn print(text: &str) -> Result<()> {
+    print_while_read(text).map(drop)
+}
+
+/// Also says whether the reader is still there.
+pub fn print_while_read(text: &str) -> Result<bool> {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write the output"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write the output"),
     }
 }
 

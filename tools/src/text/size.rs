@@ -39,6 +39,11 @@ pub fn format(bytes: u64) -> String {
         .unwrap_or_else(|| format!("{value:.0}{unit}"))
 }
 
+/// The same, for what may not be bytes.
+pub fn count(number: u64) -> String {
+    format(number).replace('B', "")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

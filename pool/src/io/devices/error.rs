@@ -17,9 +17,7 @@ pub struct OpenError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenProblem {
-    #[error(
-        "no such file or device; check the path, or give `pool create` -s SIZE to make an image file"
-    )]
+    #[error("no such file or device; check the path, or make a new image file with --size SIZE")]
     Missing,
     #[error("its folder does not exist; check the path, or make the folder first")]
     MissingFolder,

@@ -7,3 +7,5 @@ mod names;
 mod permissions;
 mod suites;
 mod xattrs;
+
+pub use suites::run_fsx;

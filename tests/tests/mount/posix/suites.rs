@@ -89,17 +89,21 @@ fn pjdfstest(shape: Shape) {
 /// fsx leaks mappings, which slows it down as it goes, so a long run is a series of this length.
 const FSX_RUN_OPERATIONS: u64 = 5000;
 
+/// One run on `tank/file`.
+pub fn run_fsx(rig: &Rig, seed: u64, operations: u64) {
+    fs::write(rig.path("settings.toml"), FSX_SETTINGS).unwrap();
+    let mut suite = rig.program("fsx");
+    suite.args(["-f", "settings.toml", "-N", &operations.to_string()]);
+    succeed(suite.args(["-S", &seed.to_string(), "tank/file"]));
+}
+
 /// `CENOTE_FSX_OPS` sets the number of operations, and `CENOTE_FSX_SEED` the first run's seed.
 fn fsx(shape: Shape, usual_seed: u64) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let rig = Rig::with_pool(shape, "256M");
-    fs::write(rig.path("settings.toml"), FSX_SETTINGS).unwrap();
     let runs = setting("CENOTE_FSX_OPS", FSX_RUN_OPERATIONS).div_ceil(FSX_RUN_OPERATIONS);
     for seed in (setting("CENOTE_FSX_SEED", usual_seed)..).take(runs as usize) {
-        let mut suite = rig.program("fsx");
-        suite.args(["-f", "settings.toml", "-N", &FSX_RUN_OPERATIONS.to_string()]);
-        suite.args(["-S", &seed.to_string(), "tank/file"]);
-        assert!(suite.status().expect("fsx is installed").success(), "seed {seed}");
+        run_fsx(&rig, seed, FSX_RUN_OPERATIONS);
     }
     let cached = fs::read(rig.path("tank/file")).unwrap();
     rig.reimport();

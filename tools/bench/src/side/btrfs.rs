@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use cenote_loop::{LoopDevice, Settings};
 
-use super::{DATASET, Side};
+use super::{DATASET, Mirror, Side};
 use crate::process::{run, warn};
 use crate::scratch::Scratch;
 
@@ -42,6 +42,19 @@ impl<'a> Btrfs<'a> {
         this.sync()?;
         Ok(this)
     }
+
+    fn mount_with(&mut self, option: &str) -> Result<()> {
+        run(Command::new("mount")
+            .args([
+                "-t",
+                "btrfs",
+                "-o",
+                &format!("noatime,nodiscard,compress={},{option}", self.compression),
+            ])
+            .args([self.devices[0].path(), self.mount_point]))?;
+        self.mounted = true;
+        Ok(())
+    }
 }
 
 impl Side for Btrfs<'_> {
@@ -50,16 +63,7 @@ impl Side for Btrfs<'_> {
     }
 
     fn mount(&mut self) -> Result<()> {
-        let options = format!(
-            "noatime,nodiscard,compress={},device={}",
-            self.compression,
-            self.devices[1].path().display()
-        );
-        run(Command::new("mount")
-            .args(["-t", "btrfs", "-o", &options])
-            .args([self.devices[0].path(), self.mount_point]))?;
-        self.mounted = true;
-        Ok(())
+        self.mount_with(&format!("device={}", self.devices[1].path().display()))
     }
 
     fn unmount(&mut self) -> Result<()> {
@@ -98,6 +102,20 @@ impl Side for Btrfs<'_> {
 
     fn scrub(&self) -> Result<()> {
         run(Command::new("btrfs").args(["scrub", "start", "-B"]).arg(self.mount_point)).map(drop)
+    }
+}
+
+impl Mirror for Btrfs<'_> {
+    fn lose_second(&mut self) -> Result<()> {
+        self.unmount()?;
+        run(Command::new("wipefs").args(["--all", "--force"]).arg(self.devices[1].path()))?;
+        self.mount_with("degraded")
+    }
+
+    fn rebuild_second(&self) -> Result<()> {
+        let mut replace = Command::new("btrfs");
+        replace.args(["replace", "start", "-Bf", "--nodiscard", "2"]);
+        run(replace.args([self.devices[1].path(), self.mount_point])).map(drop)
     }
 }
 

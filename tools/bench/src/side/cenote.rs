@@ -10,13 +10,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::UnmountFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{DATASET, Side};
+use super::{DATASET, Mirror, Side};
 use crate::files::require_mount;
 use crate::options::{KIB, Options};
 use crate::process::{run, warn};
 use crate::scratch::Scratch;
 
 const POOL: &str = "bench";
+/// Discards would punch holes in the images, which slows whoever writes there next.
+const KEEP_IMAGES_WHOLE: &str = "autotrim=off";
 const EXIT_PATIENCE: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
 
 pub struct Cenote<'a> {
@@ -34,13 +36,14 @@ impl<'a> Cenote<'a> {
         let beside = std::env::current_exe()?.with_file_name("cenote");
         let binary = options.cenote.clone().unwrap_or(beside);
         let given = options.pool_property.iter().map(String::as_str);
-        let properties = given.chain(properties.iter().copied());
+        let properties =
+            [KEEP_IMAGES_WHOLE].into_iter().chain(given).chain(properties.iter().copied());
         let properties = properties.map(|property| format!("-o{property}")).collect();
         let mut this = Self { scratch, binary, properties, imported: false, daemon: None };
         this.start(
             this.command(&["pool", "create", "-f", "-m"])
                 .arg(&scratch.mount_point)
-                .args([POOL, "mirror"])
+                .args([POOL, if scratch.images.len() == 2 { "mirror" } else { "raidz2" }])
                 .args(&scratch.images),
         )?;
         run(&mut this.command(&["create", &this.dataset_name()]))?;
@@ -69,6 +72,20 @@ impl<'a> Cenote<'a> {
         let pid = Pid::from_raw(pid.parse()?).context("the pool has no daemon")?;
         self.daemon = Some((pid, pidfd_open(pid, PidfdFlags::empty())?));
         Ok(())
+    }
+
+    /// Runs a pool command on the first `count` images.
+    pub fn each_device(&self, verb: &[&str], count: usize) -> Result<()> {
+        run(self.command(&["pool"]).args(verb).arg(POOL).args(&self.scratch.images[..count]))
+            .map(drop)
+    }
+
+    pub fn start_scrub(&self) -> Result<()> {
+        run(&mut self.command(&["pool", "scrub", POOL])).map(drop)
+    }
+
+    pub fn await_scrub(&self) -> Result<()> {
+        run(&mut self.command(&["pool", "wait", "-t", "scrub", POOL])).map(drop)
     }
 
     /// The most memory the daemon has held since the pool was last imported.
@@ -130,6 +147,17 @@ impl Side for Cenote<'_> {
     /// Older kernels do not pass `syncfs` on to a FUSE daemon.
     fn sync(&self) -> Result<()> {
         run(&mut self.command(&["pool", "sync", POOL])).map(drop)
+    }
+}
+
+impl Mirror for Cenote<'_> {
+    fn lose_second(&mut self) -> Result<()> {
+        run(self.command(&["pool", "offline", POOL]).arg(&self.scratch.images[1]))?;
+        self.make_cold()
+    }
+
+    fn rebuild_second(&self) -> Result<()> {
+        run(self.command(&["pool", "replace", "-fw", POOL]).arg(&self.scratch.images[1])).map(drop)
     }
 }
 

@@ -18,6 +18,13 @@ use crate::process::check_interrupt;
 /// The dataset or subvolume that holds the files.
 const DATASET: &str = "data";
 
+/// A side that can rebuild its second device from its first.
+pub trait Mirror: Side {
+    /// Leaves it mounted and cold, with the second device gone.
+    fn lose_second(&mut self) -> Result<()>;
+    fn rebuild_second(&self) -> Result<()>;
+}
+
 /// A mounted two-way mirror. Dropping it releases everything it holds.
 pub trait Side {
     /// Where the dataset's files are.

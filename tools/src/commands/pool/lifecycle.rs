@@ -5,12 +5,15 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use cenote_engine::validate_pool_name;
 use cenote_pool::{Health, PoolState};
+use serde_json::json;
 
+use super::listing::POOLS;
 use crate::cli::pool::{Create, Import, Search};
 use crate::control::Client;
 use crate::daemon::{self, Orders, Task};
 use crate::devices::discovery::{Found, Survey};
-use crate::devices::{fresh::Plan, topology};
+use crate::devices::fresh::{Intake, Plan};
+use crate::devices::topology;
 use crate::paths;
 use crate::properties::{self, PoolSettings};
 use crate::text::{self, escape};
@@ -23,12 +26,14 @@ pub fn create(client: &Client, arguments: &Create) -> Result<()> {
         let path = if typed == Path::new("none") { typed.clone() } else { paths::absolute(typed)? };
         root_settings.push(("mountpoint".to_owned(), path.display().to_string()));
     }
+    let topology = topology::parse(&arguments.layout, force)?;
     let task = Task::Create {
-        plan: Plan { groups: topology::parse(&arguments.layout, force)?, image_bytes, force },
+        plan: Plan { topology, intake: Intake { image_bytes, force } },
         root_settings: properties::for_dataset(&root_settings)?,
     };
     let settings = PoolSettings::parse(&arguments.pool_settings, false)?;
-    let orders = Orders { pool: pool.clone(), settings, task };
+    let orders =
+        Orders { pool: pool.clone(), settings, task, invocation: client.invocation.clone() };
     daemon::start(orders, &client.run_dir, arguments.attachment.foreground).map(drop)
 }
 
@@ -61,7 +66,8 @@ pub fn import(client: &Client, wanted: &str, arguments: &Import) -> Result<()> {
         rewind: arguments.rewind,
         mount: !arguments.no_mount,
     };
-    let orders = Orders { pool: pool.clone(), settings, task };
+    let orders =
+        Orders { pool: pool.clone(), settings, task, invocation: client.invocation.clone() };
     let problems = daemon::start(orders, &client.run_dir, arguments.attachment.foreground)?;
     if rename && client.has_died(&identity.pool_name) {
         export(client, &identity.pool_name, true)?;
@@ -80,17 +86,32 @@ pub fn import(client: &Client, wanted: &str, arguments: &Import) -> Result<()> {
     Ok(())
 }
 
-pub fn show_importable(client: &Client, search: &Search) -> Result<()> {
+pub fn show_importable(client: &Client, search: &Search, json: bool) -> Result<()> {
     let survey = Survey::of(&search.places)?;
     let is_running = |found: &&Found| {
         let report = client.status(&found.identity.pool_name);
         report.is_ok_and(|report| report.status.pool.id == found.identity.pool_id)
     };
-    let entries: Vec<_> = survey.pools().filter(|found| !is_running(found)).map(describe).collect();
+    let importable = survey.pools().filter(|found| !is_running(found));
+    if json {
+        return POOLS.print_json("import", importable.map(entry).collect());
+    }
+    let entries: Vec<_> = importable.map(describe).collect();
     if entries.is_empty() {
         text::warn(&format!("no pools available to import; {}", survey.advice()));
     }
     text::print(&entries.join("\n"))
+}
+
+/// Keyed by id, since pools that are not imported may share a name.
+fn entry(Found { identity, devices }: &Found) -> (String, serde_json::Value) {
+    let (id, state) =
+        (identity.pool_id.to_string(), format!("{:?}", identity.state).to_uppercase());
+    let devices: Vec<_> = devices.iter().map(|path| path.to_string_lossy()).collect();
+    (
+        id.clone(),
+        json!({ "name": identity.pool_name, "pool_guid": id, "state": state, "devices": devices }),
+    )
 }
 
 fn describe(Found { identity, devices }: &Found) -> String {

@@ -1,13 +1,22 @@
 //! `cenote pool VERB`.
 
+mod check;
+mod devices;
+mod history;
+mod iostat;
+mod jobs;
 mod lifecycle;
 mod listing;
+mod metrics;
 mod status;
-mod verify;
+mod tree;
+mod wait;
 
 use anyhow::{Context, Result};
+use cenote_engine::JobKind;
 
 use super::mount;
+use crate::cli::monitor::Command as Monitor;
 use crate::cli::pool::Command;
 use crate::control::Client;
 use crate::control::protocol::Request;
@@ -23,28 +32,29 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
         Command::Import(arguments) => match &arguments.pool {
             Some(pool) => lifecycle::import(client, pool, &arguments)
                 .with_context(|| format!("cannot import '{pool}'")),
-            None => lifecycle::show_importable(client, &arguments.search),
+            None => lifecycle::show_importable(client, &arguments.search, arguments.json),
         },
         Command::Export { force, pools, .. } => {
             each_pool(client, &pools, "export", |pool| lifecycle::export(client, pool, force))
         }
-        Command::List { format, columns, pools } => listing::list(client, &pools, &columns, format),
+        Command::List { format, verbose, columns, pools } => {
+            listing::list(client, &pools, &columns, format, verbose)
+        }
         Command::Status(arguments) => status::show(client, &arguments),
         Command::Get { query, pools } => listing::get(client, &pools, &query),
         Command::Set { setting, pool } => {
             set(client, &pool, setting).with_context(|| format!("cannot set property for '{pool}'"))
         }
         Command::Sync { pools } => each_pool(client, &pools, "sync", |pool| sync(client, pool)),
-        Command::Scrub { stop: true, pools, .. } => {
-            each_pool(client, &pools, "cancel scrubbing", |pool| {
-                client.ask(pool, &Request::StopScrub)
-            })
+        Command::Scrub(routine) => jobs::routine(client, JobKind::Scrub, &routine),
+        Command::Check { search, json, pool } => check::check(&search, &pool, json),
+        Command::Devices(command) => devices::run(client, command),
+        Command::Monitor(Monitor::Wait(arguments)) => wait::wait(client, &arguments),
+        Command::Monitor(Monitor::Iostat(arguments)) => iostat::show(client, &arguments),
+        Command::Monitor(Monitor::History(arguments)) => history::show(client, &arguments),
+        Command::Monitor(Monitor::Metrics { listen, pools }) => {
+            metrics::run(client, listen, &pools)
         }
-        Command::Scrub { wait, pools, .. } => {
-            each_pool(client, &pools, "scrub", |pool| client.ask(pool, &Request::StartScrub))?;
-            try_each(pools.iter().filter(|_| wait), |pool| verify::await_scrub(client, pool))
-        }
-        Command::Check { search, pool } => verify::check(&search, &pool),
     }
 }
 
@@ -61,8 +71,9 @@ fn each_pool(
 }
 
 fn set(client: &Client, pool: &str, setting: Setting) -> Result<()> {
-    let size = PoolSettings::parse(&[setting], false)?.cache_size.unwrap_or_default();
-    client.ask(pool, &Request::SetCacheSize(size))
+    let settings = PoolSettings::parse(&[setting], false)?;
+    let size = Request::SetCacheSize(settings.cache_size.unwrap_or_default());
+    client.ask(pool, &settings.autotrim.map_or(size, Request::SetAutotrim))
 }
 
 fn sync(client: &Client, pool: &str) -> Result<()> {

@@ -1,23 +1,23 @@
-//! `pool status`: health, the tree of devices with their errors, the last scrub and the damage.
+//! `pool status`: health, the tree of devices with their errors, the jobs and the damage.
 
 use anyhow::Result;
-use cenote_engine::{Clock, Damage, ScrubStatus, Status};
-use cenote_pool::{GroupStatus, Health, MemberState, MemberStatus, PoolStatus};
+use cenote_engine::{Damage, JobState, Status};
+use cenote_pool::{Health, MemberState, MemberStatus, PoolStatus};
 use serde_json::{Map, Value, json};
 
-use super::each_pool;
-use super::listing::{NO_POOLS, POOLS, heading, health_name};
+use super::listing::{NO_POOLS, POOLS, heading};
+use super::tree::{Node, health_name};
+use super::{each_pool, jobs};
 use crate::cli;
 use crate::control::Client;
-use crate::control::protocol::{MountReport, Request};
-use crate::host::Host;
-use crate::text::{self, Align, Table, escape, size, time};
+use crate::control::protocol::{MountReport, PoolReport, Request};
+use crate::text::{self, Align, Table, escape};
 
 pub fn show(client: &Client, arguments: &cli::pool::Status) -> Result<()> {
     let (mut pages, mut entries, mut healthy) = (Vec::new(), Map::new(), 0);
     let outcome = each_pool(client, &arguments.pools, "open", |pool| {
-        let status = client.status(pool)?.status;
-        if arguments.troubled_only && advice(&status).is_none() {
+        let report = client.status(pool)?;
+        if arguments.troubled_only && advice(&report.status).is_none() {
             healthy += 1;
             return Ok(());
         }
@@ -27,9 +27,9 @@ pub fn show(client: &Client, arguments: &cli::pool::Status) -> Result<()> {
             damage.iter().map(|damage| damaged_name(damage, &mounts)).collect::<Vec<_>>()
         });
         if arguments.json {
-            entries.insert(pool.to_owned(), entry(&status, files, &mounts));
+            entries.insert(pool.to_owned(), entry(&report.status, files, &mounts));
         } else {
-            pages.push(page(&status, files));
+            pages.push(page(&report, files, arguments.ids));
         }
         Ok(())
     });
@@ -41,80 +41,6 @@ pub fn show(client: &Client, arguments: &cli::pool::Status) -> Result<()> {
         _ => text::print("all pools are healthy\n"),
     };
     printed.and(outcome)
-}
-
-/// The pool, a group or a device.
-struct Node {
-    name: String,
-    kind: String,
-    state: &'static str,
-    /// Read, write and checksum errors; only devices have any.
-    errors: [u64; 3],
-    traffic: Option<(u64, u64)>,
-    children: Vec<Node>,
-}
-
-impl Node {
-    fn of_pool(pool: &PoolStatus) -> Self {
-        let groups = pool.groups.iter().enumerate().map(Self::of_group).collect();
-        Self::branch(pool.name.clone(), "root".to_owned(), health_name(pool.health), groups)
-    }
-
-    fn of_group((index, group): (usize, &GroupStatus)) -> Self {
-        let mut members: Vec<_> = group.members.iter().map(Self::of_member).collect();
-        if members.len() == 1 {
-            return members.remove(0);
-        }
-        let state = match group.health {
-            Health::Suspended => "UNAVAIL",
-            health => health_name(health),
-        };
-        let kind = group.layout.to_string();
-        Self::branch(format!("{kind}-{index}"), kind.replace(char::is_numeric, ""), state, members)
-    }
-
-    fn of_member(member: &MemberStatus) -> Self {
-        Self {
-            name: member.path.clone(),
-            kind: if member.path.starts_with("/dev/") { "disk" } else { "file" }.to_owned(),
-            state: match member.state {
-                MemberState::Online => "ONLINE",
-                MemberState::Stale => "DEGRADED",
-                MemberState::Faulted => "FAULTED",
-                MemberState::Missing => "UNAVAIL",
-                MemberState::Offline => "OFFLINE",
-            },
-            errors: [member.read_errors, member.write_errors, member.checksum_errors],
-            traffic: Some((member.reads.bytes, member.writes.bytes)),
-            children: Vec::new(),
-        }
-    }
-
-    fn branch(name: String, kind: String, state: &'static str, children: Vec<Self>) -> Self {
-        Self { name, kind, state, errors: [0; 3], traffic: None, children }
-    }
-
-    fn add_rows(&self, table: &mut Table, indent: usize) {
-        let labels = [format!("{:indent$}{}", "", self.name), self.state.to_owned()];
-        table.push(labels.into_iter().chain(self.errors.map(|count| count.to_string())));
-        self.children.iter().for_each(|child| child.add_rows(table, indent + 2));
-    }
-
-    fn json(&self) -> (String, Value) {
-        let [read, write, checksum] = self.errors;
-        let mut entry = json!({
-            "name": self.name, "vdev_type": self.kind, "state": self.state,
-            "read_errors": read, "write_errors": write, "checksum_errors": checksum,
-        });
-        if let Some((read, written)) = self.traffic {
-            entry["path"] = json!(self.name);
-            entry["bytes_read"] = json!(read);
-            entry["bytes_written"] = json!(written);
-        } else {
-            entry["vdevs"] = self.children.iter().map(Self::json).collect();
-        }
-        (self.name.clone(), entry)
-    }
 }
 
 /// What is most wrong, and what to do about it.
@@ -134,20 +60,30 @@ fn advice(status: &Status) -> Option<(&'static str, &'static str)> {
             "Some data is damaged beyond what redundancy can repair.",
             "Restore or delete the files that `cenote pool status -v` names, then scrub.",
         )
-    } else if any_is(MemberState::Missing) || any_is(MemberState::Faulted) {
+    } else if status.jobs.iter().any(|job| matches!(job.state, JobState::Blocked(_))) {
         (
-            "A device is missing or has failed. The pool works, with less redundancy.",
-            "Bring the device back, then export and import the pool; it will catch up.",
+            "A job cannot go on, for the reason below.",
+            "Put that right, and run `cenote pool resume`.",
         )
     } else if any_is(MemberState::Stale) {
         (
-            "A device lacks what was written while it was away.",
-            "Wait for it to catch up, or run `cenote pool scrub -w`.",
+            "A device lacks some of its data, and is being resilvered.",
+            "Wait for that with `cenote pool wait`. If no resilver is running, `cenote pool scrub`.",
+        )
+    } else if any_is(MemberState::Missing) || any_is(MemberState::Faulted) {
+        (
+            "A device is missing or has failed. The pool works, with less redundancy.",
+            "Bring it back with `cenote pool online`, or use `cenote pool replace`.",
+        )
+    } else if any_is(MemberState::Offline) {
+        (
+            "A device was taken offline. The pool works, with less redundancy.",
+            "Bring it back with `cenote pool online`, or use `cenote pool replace`.",
         )
     } else if members().any(erred) {
         (
             "A device has had errors. Redundancy covered them, and no data is lost.",
-            "Run `cenote pool scrub -w`, and distrust the device if its counts grow.",
+            "Run `cenote pool scrub -w`. Then `cenote pool clear`, or `cenote pool replace` it.",
         )
     } else {
         return None;
@@ -163,42 +99,43 @@ fn damaged_name(damage: &Damage, mounts: &[MountReport]) -> String {
     escape(place) + &escape(path)
 }
 
-pub fn scan_summary(scrub: &ScrubStatus) -> String {
-    let ScrubStatus { started, scanned_bytes, total_bytes, errors, .. } = *scrub;
-    let kind = if scrub.resilver { "resilver" } else { "scrub" };
-    let repaired = size::format(scrub.repaired_bytes);
-    let end = scrub.finished.unwrap_or_else(|| Host.now());
-    let seconds = end.seconds.saturating_sub(started.seconds).max(0).unsigned_abs();
-    if scrub.finished.is_some() {
-        let (took, date) = (time::duration(seconds), time::date(end.seconds, time::TO_THE_SECOND));
-        return format!("{kind} repaired {repaired} in {took} with {errors} errors on {date}");
+fn config(pool: &PoolStatus, by_id: bool) -> String {
+    let labels = ["name", "state"].map(|title| (title, Align::Left));
+    let counts = ["read", "write", "cksum"].map(|title| (title, Align::Right));
+    let mut table = Table::new(labels.into_iter().chain(counts).chain([("", Align::Left)]));
+    let label = |depth: usize, node: &Node<'_>| {
+        let id = node.member.filter(|_| by_id).map(|member| member.id.to_string());
+        ["  ".repeat(depth) + id.as_ref().unwrap_or(&node.name), node.state.to_owned()]
+    };
+    for (depth, node) in Node::of_pool(pool).descend() {
+        let cells =
+            label(depth, node).into_iter().chain(node.errors().map(|count| count.to_string()));
+        table.push(cells.chain(node.note.iter().map(|note| format!("({note})"))));
     }
-    let rate = scanned_bytes / seconds.max(1);
-    let left = total_bytes.saturating_sub(scanned_bytes).checked_div(rate).map(time::duration);
-    format!(
-        "{kind} in progress since {}\n\t{} / {} scanned at {}/s, {repaired} repaired, {}",
-        time::date(started.seconds, time::TO_THE_SECOND),
-        size::format(scanned_bytes),
-        size::format(total_bytes),
-        size::format(rate),
-        left.map_or("no estimated completion time".to_owned(), |left| left + " to go"),
-    )
+    if !pool.spares.is_empty() {
+        table.push(["spares".to_owned()]);
+        Node::spares(pool).for_each(|spare| table.push(label(1, &spare)));
+    }
+    table.render(false).lines().map(|line| format!("\t{line}\n")).collect()
 }
 
-fn page(status: &Status, damaged: Option<Vec<String>>) -> String {
-    let pool = &status.pool;
+fn page(report: &PoolReport, damaged: Option<Vec<String>>, by_id: bool) -> String {
+    let (status, pool) = (&report.status, &report.status.pool);
     let mut page = format!("  pool: {}\n state: {}\n", pool.name, health_name(pool.health));
     if let Some((problem, action)) = advice(status) {
         page += &format!("status: {problem}\naction: {action}\n");
+        let file = report.log.as_ref().map(|log| format!(", and {}", escape(log)));
+        page += &format!(
+            "   see: `cenote pool history -i {}`{}\n",
+            pool.name,
+            file.unwrap_or_default()
+        );
     }
-    if let Some(scrub) = &status.scrub {
-        page += &format!("  scan: {}\n", scan_summary(scrub));
+    for job in &status.jobs {
+        let topic = if jobs::is_scan(job) { "scan".to_owned() } else { job.kind.to_string() };
+        page += &format!("{topic:>6}: {}\n", jobs::summary(status, job));
     }
-    let labels = ["name", "state"].map(|title| (title, Align::Left));
-    let counts = ["read", "write", "cksum"].map(|title| (title, Align::Right));
-    let mut table = Table::new(labels.into_iter().chain(counts));
-    Node::of_pool(pool).add_rows(&mut table, 0);
-    let config: String = table.render(false).lines().map(|line| format!("\t{line}\n")).collect();
+    let config = config(pool, by_id);
     let errors = match (damaged, status.damaged_objects) {
         (Some(files), _) if !files.is_empty() => format!(
             "Permanent errors have been detected in the following files:\n\n        {}",
@@ -216,19 +153,11 @@ fn entry(status: &Status, damaged: Option<Vec<String>>, mounts: &[MountReport]) 
         entry["status"] = json!(problem);
         entry["action"] = json!(action);
     }
-    if let Some(scrub) = &status.scrub {
-        entry["scan_stats"] = json!({
-            "function": if scrub.resilver { "RESILVER" } else { "SCRUB" },
-            "state": if scrub.finished.is_some() { "FINISHED" } else { "SCANNING" },
-            "start_time": scrub.started.seconds,
-            "end_time": scrub.finished.map(|end| end.seconds),
-            "to_examine": scrub.total_bytes,
-            "examined": scrub.scanned_bytes,
-            "processed": scrub.repaired_bytes,
-            "errors": scrub.errors,
-        });
+    for (key, job) in status.jobs.iter().map(|job| jobs::entry(status, job)) {
+        entry[key] = job;
     }
     entry["vdevs"] = Value::from_iter([Node::of_pool(&status.pool).json()]);
+    entry["spares"] = Node::spares(&status.pool).map(|spare| spare.json()).collect();
     entry["error_count"] = json!(status.damaged_objects);
     if let Some(files) = damaged {
         entry["errlist"] = json!(files);

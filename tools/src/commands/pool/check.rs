@@ -1,47 +1,21 @@
-//! `pool scrub -w` and `pool check`.
+//! `pool check`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use cenote_engine::CheckReport;
-use cenote_pool::Health;
 use cenote_pool::io::{Access, Devices};
+use serde_json::{Map, json};
 
-use super::status::scan_summary;
+use super::listing::POOLS;
 use crate::cli::pool::Search;
-use crate::control::Client;
 use crate::devices::discovery::Survey;
 use crate::host;
 use crate::text::{self, Progress, escape, size};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
-
-pub fn await_scrub(client: &Client, pool: &str) -> Result<()> {
-    let progress = Progress::new("scrubbing");
-    let scrub = loop {
-        let status = client.status(pool).context("the scrub was cut short")?.status;
-        match status.scrub.filter(|scrub| !scrub.resilver) {
-            Some(scrub) if scrub.finished.is_some() => break scrub,
-            _ if status.pool.health == Health::Suspended && !status.pool.read_only => {
-                bail!("the scrub of '{pool}' was cut short: pool I/O is currently suspended")
-            }
-            Some(scrub) => progress.update(scrub.scanned_bytes, scrub.total_bytes),
-            None => bail!("the scrub of '{pool}' was canceled"),
-        }
-        std::thread::sleep(POLL_INTERVAL);
-    };
-    drop(progress);
-    text::print(&format!("{pool}: {}\n", scan_summary(&scrub)))?;
-    ensure!(
-        scrub.errors == 0,
-        "'{pool}' has data that cannot be repaired; `cenote pool status -v {pool}` names the files"
-    );
-    Ok(())
-}
-
-pub fn check(search: &Search, pool: &str) -> Result<()> {
+pub fn check(search: &Search, pool: &str, json: bool) -> Result<()> {
     let report = examine(search, pool).with_context(|| format!("cannot check '{pool}'"))?;
+    let entries = Map::from_iter([(pool.to_owned(), json!(report))]);
     let CheckReport { problems, repairable_sectors, datasets, files, checked_bytes } = report;
     let mut lines = problems.clone();
     let checked = size::format(checked_bytes);
@@ -55,7 +29,8 @@ pub fn check(search: &Search, pool: &str) -> Result<()> {
     if problems.is_empty() {
         lines.push(format!("{pool}: sound, and no space is leaked"));
     }
-    text::print(&lines.iter().map(|line| escape(line) + "\n").collect::<String>())?;
+    let page = lines.iter().map(|line| escape(line) + "\n").collect();
+    text::print(&if json { POOLS.json("check", entries) } else { page })?;
     ensure!(
         problems.is_empty(),
         "'{pool}' is not sound (problems: {}); copy its files out after `cenote pool import -o \

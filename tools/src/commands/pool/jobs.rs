@@ -1,0 +1,195 @@
+//! Starts, pauses, resumes and cancels long jobs, and says how they stand.
+
+use anyhow::{Context, Result, ensure};
+use cenote_engine::{Clock, JobKind, JobState, JobStatus, Status};
+use serde_json::{Value, json};
+
+use super::wait::await_jobs;
+use crate::cli::devices::{Pools, Routine};
+use crate::control::Client;
+use crate::control::devices::{DeviceRequest, JobAction};
+use crate::control::protocol::Request;
+use crate::host::Host;
+use crate::text::{self, escape, size, time, try_each};
+
+pub fn action(pause: bool, cancel: bool) -> JobAction {
+    match (pause, cancel) {
+        (true, _) => JobAction::Pause,
+        (_, true) => JobAction::Cancel,
+        _ => JobAction::Start,
+    }
+}
+
+pub fn activity(kind: JobKind) -> &'static str {
+    match kind {
+        JobKind::Scrub => "scrubbing",
+        JobKind::Resilver => "resilvering",
+        JobKind::Remove => "removing",
+        JobKind::Reshape => "reshaping",
+        JobKind::Rebalance => "rebalancing",
+        JobKind::Trim => "trimming",
+    }
+}
+
+pub fn routine(client: &Client, kind: JobKind, routine: &Routine) -> Result<()> {
+    steer_each(client, &routine.chosen, kind, action(routine.pause, routine.stop), routine.wait)
+}
+
+/// All the pools start before any is waited for.
+pub fn steer_each(
+    client: &Client,
+    chosen: &Pools,
+    kind: JobKind,
+    action: JobAction,
+    wait: bool,
+) -> Result<()> {
+    let pools = client.pools_or_all(&chosen.pools)?;
+    try_each(&pools, |pool| steer(client, pool, Some(kind), action, false))?;
+    try_each(pools.iter().filter(|_| wait), |pool| await_success(client, pool, &[kind]))
+}
+
+/// With no `kind`, it acts on every job that the action suits.
+pub fn steer(
+    client: &Client,
+    pool: &str,
+    kind: Option<JobKind>,
+    action: JobAction,
+    wait: bool,
+) -> Result<()> {
+    let what = kind.map_or("the jobs of", activity);
+    let verb = match action {
+        JobAction::Start => kind.map(|kind| kind.to_string()).unwrap_or_default(),
+        JobAction::Pause => format!("pause {what}"),
+        JobAction::Resume => format!("resume {what}"),
+        JobAction::Cancel => format!("cancel {what}"),
+    };
+    let ask = || {
+        let kinds = kind.map_or_else(|| suited(client, pool, action), |kind| Ok(vec![kind]))?;
+        for &kind in &kinds {
+            client.ask::<()>(pool, &Request::Device(DeviceRequest::Job(kind, action)))?;
+        }
+        anyhow::Ok(kinds)
+    };
+    let kinds = ask().with_context(|| format!("cannot {verb} '{pool}'"))?;
+    if wait { await_success(client, pool, &kinds) } else { Ok(()) }
+}
+
+fn suited(client: &Client, pool: &str, action: JobAction) -> Result<Vec<JobKind>> {
+    let resuming = action == JobAction::Resume;
+    let suits =
+        |job: &JobStatus| job.ended.is_none() && (job.state != JobState::Running) == resuming;
+    let jobs = client.status(pool)?.status.jobs;
+    let kinds: Vec<_> = jobs.into_iter().filter(suits).map(|job| job.kind).collect();
+    ensure!(!kinds.is_empty(), "no job is {}", if resuming { "paused" } else { "running" });
+    Ok(kinds)
+}
+
+fn await_success(client: &Client, pool: &str, kinds: &[JobKind]) -> Result<()> {
+    let status = await_jobs(client, pool, kinds)?;
+    for &kind in kinds {
+        let job = status.jobs.iter().find(|job| job.kind == kind);
+        ensure!(
+            job.is_none_or(|job| job.state == JobState::Finished),
+            "the {kind} of '{pool}' was canceled"
+        );
+        if kind == JobKind::Scrub {
+            let job = job.with_context(|| {
+                format!("the scrub of '{pool}' gave way to a resilver; scrub again after it")
+            })?;
+            text::print(&format!("{pool}: {}\n", summary(&status, job)))?;
+            ensure!(
+                repairs(&status).1 == 0,
+                "'{pool}' has data that cannot be repaired; `cenote pool status -v {pool}` names the files"
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn is_scan(job: &JobStatus) -> bool {
+    matches!(job.kind, JobKind::Scrub | JobKind::Resilver)
+}
+
+/// The bytes that the latest scrub or resilver rewrote, and the records that it found lost.
+fn repairs(status: &Status) -> (u64, u64) {
+    status.scrub.as_ref().map_or((0, 0), |scrub| (scrub.repaired_bytes, scrub.errors))
+}
+
+/// One or two lines.
+pub fn summary(status: &Status, job: &JobStatus) -> String {
+    let JobStatus { kind, done_bytes, total_bytes, .. } = *job;
+    let end = job.ended.unwrap_or_else(|| Host.now()).seconds;
+    let seconds = end.saturating_sub(job.started.seconds).max(0).unsigned_abs();
+    let [began, ended] = [job.started.seconds, end].map(|at| time::date(at, time::TO_THE_SECOND));
+    let (repaired_bytes, errors) = repairs(status);
+    let [done, total, repaired] = [done_bytes, total_bytes, repaired_bytes].map(size::format);
+    let took = time::duration(seconds);
+    let (past, extra) = match kind {
+        JobKind::Scrub => ("scanned", format!("{repaired} repaired, ")),
+        JobKind::Resilver => ("scanned", format!("{repaired} resilvered, ")),
+        JobKind::Trim => ("discarded", String::new()),
+        _ => ("copied", String::new()),
+    };
+    let percent = 100.0 * done_bytes as f64 / total_bytes.max(done_bytes).max(1) as f64;
+    let amount = format!("{done} / {total} {past}");
+    match (&job.state, kind) {
+        (JobState::Finished, JobKind::Scrub) => {
+            format!("scrub repaired {repaired} in {took} with {errors} errors on {ended}")
+        }
+        (JobState::Finished, JobKind::Resilver) => {
+            format!("resilvered {repaired} in {took} with {errors} errors on {ended}")
+        }
+        (JobState::Finished, _) => format!("{kind} {past} {done} in {took}, completed on {ended}"),
+        (JobState::Cancelled, _) => format!("{kind} canceled on {ended}"),
+        (JobState::Paused, _) => {
+            format!("{kind} paused; it began on {began}\n\t{amount}, {extra}{percent:.2}% done")
+        }
+        (JobState::Blocked(cause), _) => {
+            format!("{kind} cannot go on: {}\n\t{amount}, {extra}{percent:.2}% done", escape(cause))
+        }
+        (JobState::Running, _) => {
+            let rate = done_bytes / seconds.max(1);
+            let left = total_bytes.saturating_sub(done_bytes).checked_div(rate).map(time::duration);
+            format!(
+                "{kind} in progress since {began}\n\t{amount} at {}/s, {extra}{percent:.2}% done, {}",
+                size::format(rate),
+                left.map_or("no estimated completion time".to_owned(), |left| left + " to go"),
+            )
+        }
+    }
+}
+
+pub fn state_name(job: &JobStatus) -> &'static str {
+    match job.state {
+        JobState::Running => "SCANNING",
+        JobState::Paused => "PAUSED",
+        JobState::Blocked(_) => "BLOCKED",
+        JobState::Finished => "FINISHED",
+        JobState::Cancelled => "CANCELED",
+    }
+}
+
+/// The job's key and value in `pool status -j`.
+pub fn entry(status: &Status, job: &JobStatus) -> (String, Value) {
+    let mut entry = json!({
+        "function": job.kind.to_string().to_uppercase(),
+        "state": state_name(job),
+        "start_time": job.started.seconds,
+        "end_time": job.ended.map(|end| end.seconds),
+        "to_examine": job.total_bytes,
+        "examined": job.done_bytes,
+    });
+    if let JobState::Blocked(cause) = &job.state {
+        entry["cause"] = json!(cause);
+    }
+    if is_scan(job) {
+        let (repaired_bytes, errors) = repairs(status);
+        (entry["processed"], entry["errors"]) = (json!(repaired_bytes), json!(errors));
+    }
+    let subject = match job.kind {
+        JobKind::Scrub | JobKind::Resilver => "scan".to_owned(),
+        JobKind::Remove => "removal".to_owned(),
+        kind => kind.to_string(),
+    };
+    (subject + "_stats", entry)
+}
