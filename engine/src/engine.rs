@@ -206,6 +206,10 @@ impl Engine {
         self.shared.catalogue.read().pool_properties().get(name).cloned()
     }
 
+    pub fn cache_stats(&self) -> cenote_pool::CacheStats {
+        self.shared.pool.cache().stats()
+    }
+
     pub fn set_cache_budget(&self, bytes: u64) {
         self.shared.pool.cache().set_budget(bytes);
     }

@@ -66,10 +66,10 @@ impl Shared {
     pub fn prefetch_around(&self, dataset: &Dataset, file: ObjectId) {
         let cache = self.pool.cache();
         let waiting_bytes = cache.prefetched_bytes();
+        let mut room = cache.prefetch_room();
         let mut neighbourhoods = self.neighbourhoods.lock();
         let has_given_up = neighbourhoods.has_given_up(waiting_bytes);
-        let skipped =
-            neighbourhoods.note_miss(dataset.id, file, waiting_bytes < cache.budget_bytes() / 2);
+        let skipped = neighbourhoods.note_miss(dataset.id, file, room > 0);
         drop(neighbourhoods);
         if has_given_up {
             cache.drop_prefetched();
@@ -97,7 +97,13 @@ impl Shared {
             FileRecord::OnDevices(pointer, _) => Some(pointer),
             _ => None,
         });
-        let pointers: Vec<_> = pointers.collect();
+        let pointers: Vec<_> = pointers
+            .filter(|at| !cache.holds(at) && cache.get(Class::Prefetched, at).is_none())
+            .take_while(|at| {
+                room = room.saturating_sub(u64::from(at.plain_bytes) * 5 / 4);
+                room > 0
+            })
+            .collect();
         self.pool.read_many(&pointers, |contents| {
             for (pointer, content) in pointers.iter().zip(contents) {
                 content

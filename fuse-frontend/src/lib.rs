@@ -14,5 +14,5 @@ mod stored_hash;
 pub use attach::{can_nest, check_available, clear_dead, isolated, mounted_datasets};
 pub use error::MountError;
 pub use mount::Mount;
-pub use serve::{Fenced, Fences};
+pub use serve::{Fenced, Fences, Requests};
 pub use stored_hash::StoredHashes;

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::attach::{self, Entry};
 use crate::error::MountError;
-use crate::serve::{Fenced, Served, Server};
+use crate::serve::{Fenced, Requests, Served, Server};
 
 /// Dropping it leaves the mount in place, returning errors, so that no program falls through to
 /// the directory underneath.
@@ -84,8 +84,8 @@ impl Mount {
         self.served.expire_listing(dir)
     }
 
-    /// How many requests the kernel has made.
-    pub fn requests(&self) -> u64 {
+    /// The requests that the kernel has made, by kind.
+    pub fn requests(&self) -> Vec<Requests> {
         self.served.requests()
     }
 

@@ -32,7 +32,7 @@ mod units;
 mod walking;
 
 pub use buffer::Buffer;
-pub use cache::{Cache, Class};
+pub use cache::{Cache, CacheStats, Class};
 pub use change::{Change, Departed, Margins, Measures, Order, Transition};
 pub use commit::Commit;
 pub use discard::Discarded;

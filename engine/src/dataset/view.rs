@@ -216,7 +216,7 @@ impl<'a> View<'a> {
             FileRecord::InMemory(plain) => Ok(plain),
             FileRecord::OnDevices(pointer, held) => match self.loaded.records.get(&pointer.hash) {
                 Some(loaded) => Ok(loaded.clone()?),
-                None => Err(Stop::Miss(Class::Data, pointer.into(), held)),
+                None => Err(Stop::Miss(Class::Decoded, pointer.into(), held)),
             },
             other => Ok(Buffer::copy_of(other.at_hand().ok_or(PoolError::Damaged)?).into()),
         }

@@ -14,9 +14,6 @@ use crate::error::Result;
 use crate::format::key::Kind;
 use crate::types::{ObjectId, WriteOptions};
 
-/// Up to this size, decoding a record again costs less than reading it outside the batch does.
-const SMALL_RECORD_BYTES: u32 = 32 << 10;
-
 /// Memory for the whole sectors around a read that the devices cannot fill in place.
 fn bounce_buffer(offset: u64, into: &[u8]) -> Option<Buffer> {
     let skipped = (offset % SECTOR_BYTES as u64) as usize;
@@ -61,11 +58,11 @@ impl Filesystem {
                 let pieces = spans(*offset, into.len()).map(|piece| piece.1);
                 let pieces = pieces.zip(records.as_ref().map_err(Clone::clone)?);
                 let (first, into) = (fetches.len(), bounce.as_deref_mut().unwrap_or(into));
-                fetches.extend(self.plan_read(pieces, into, record_bytes > SMALL_RECORD_BYTES)?);
+                fetches.extend(self.plan_read(pieces, into)?);
                 Ok(first..fetches.len())
             })
             .collect();
-        let fetched = self.shared.pool.fetch(&mut fetches);
+        let fetched = self.shared.pool.fetch_cached(&mut fetches);
 
         for ((offset, into), bounce) in reads.iter_mut().zip(bounces) {
             if let Some(bounce) = bounce {

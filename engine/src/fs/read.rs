@@ -3,7 +3,7 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use cenote_pool::{Buffer, Class, Codec, Error as PoolError, Fetch, Pointer, SECTOR_BYTES};
+use cenote_pool::{Buffer, Class, Error as PoolError, Fetch, Pointer, SECTOR_BYTES};
 
 use super::Filesystem;
 use super::inodes::Items;
@@ -78,10 +78,10 @@ impl Filesystem {
     fn prefetched(&self, file: &Attributes, pointer: &Pointer, read_end: u64) -> Option<Arc<[u8]>> {
         let is_whole_file =
             file.size == pointer.plain_bytes.into() && file.size <= file.record_bytes.into();
-        if !is_whole_file || file.size > prefetch::MAX_FILE_BYTES {
+        let cache = self.shared.pool.cache();
+        if !is_whole_file || file.size > prefetch::MAX_FILE_BYTES || cache.holds(pointer) {
             return None;
         }
-        let cache = self.shared.pool.cache();
         let find = || match read_end == file.size {
             true => cache.take(Class::Prefetched, pointer),
             false => cache.get(Class::Prefetched, pointer),
@@ -90,7 +90,11 @@ impl Filesystem {
             self.shared.prefetch_around(&self.dataset, file.id);
             find()
         });
-        content.filter(|content| content.len() as u64 == file.size)
+        let content = content.filter(|content| content.len() as u64 == file.size)?;
+        if read_end == file.size {
+            cache.offer(pointer, 0, &content);
+        }
+        Some(content)
     }
 
     fn assemble(
@@ -103,23 +107,19 @@ impl Filesystem {
         let sectors = bytes.start / sector * sector..bytes.end.next_multiple_of(sector);
         let mut buffer = Buffer::zeroed((sectors.end - sectors.start) as usize);
         let pieces = pieces(sectors.clone(), file.record_bytes).map(|piece| piece.1);
-        let mut fetches = self.plan_read(pieces.zip(records), &mut buffer, true)?;
-        self.shared.pool.fetch(&mut fetches).into_iter().collect::<Result<(), _>>()?;
+        let mut fetches = self.plan_read(pieces.zip(records), &mut buffer)?;
+        self.shared.pool.fetch_cached(&mut fetches).into_iter().collect::<Result<(), _>>()?;
         let range = (bytes.start - sectors.start) as usize..(bytes.end - sectors.start) as usize;
         Ok(FileData { source: Source::Own(buffer), range })
     }
 
     /// Fills `rest` with whole sectors of consecutive records, but for the fetches it returns.
-    ///
-    /// A compressed record is decoded whole. With `keep_decoded`, one that is wanted in part is
-    /// cached, since the kernel will not hold the remainder.
     pub(super) fn plan_read<'a>(
         &self,
         pieces: impl Iterator<Item = (Range<u32>, &'a Option<FileRecord>)>,
         mut rest: &'a mut [u8],
-        keep_decoded: bool,
     ) -> Result<Vec<Fetch<'a>>> {
-        let (pool, mut fetches) = (&self.shared.pool, Vec::new());
+        let mut fetches = Vec::new();
         for (within, record) in pieces {
             let (offset, into);
             (offset, (into, rest)) = (within.start as usize, rest.split_at_mut(within.len()));
@@ -133,14 +133,9 @@ impl Filesystem {
             };
             let padded = (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
             let len = into.len().min(padded - offset);
-            if pointer.codec == Codec::Plain || len == padded || !keep_decoded {
-                let (into, past_end) = into.split_at_mut(len);
-                past_end.fill(0);
-                fetches.push(Fetch { pointer, offset, into });
-            } else {
-                let load = || Ok(Arc::from(&pool.read(pointer)?[..]));
-                copy_from(&pool.cache().get_or_load(Class::Data, pointer, load)?, offset, into);
-            }
+            let (into, past_end) = into.split_at_mut(len);
+            past_end.fill(0);
+            fetches.push(Fetch { pointer, offset, into });
         }
         Ok(fetches)
     }

@@ -193,7 +193,6 @@ impl Contents {
     }
 
     pub fn sync(&self, reply: ReplyEmpty) {
-        self.served.count_request();
         self.when_durable(Durable::Sync(reply));
     }
 
@@ -230,7 +229,7 @@ impl Contents {
     fn when_durable(&self, waiter: Durable) {
         self.syncs.run(waiter, |first| {
             let others = self.syncs.take_waiting();
-            let synced = self.served.work(Filesystem::sync);
+            let synced = self.served.call(Filesystem::sync);
             for waiter in std::iter::once(first).chain(others) {
                 match (waiter, synced) {
                     (Durable::Sync(reply), Ok(())) => reply.ok(),

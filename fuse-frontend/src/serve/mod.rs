@@ -12,8 +12,10 @@ mod replies;
 mod requests;
 mod served;
 mod signposts;
+mod tally;
 mod zero_pages;
 
 pub use fences::{Fenced, Fences};
 pub use requests::Server;
 pub use served::Served;
+pub use tally::Requests;

@@ -26,6 +26,7 @@ use super::contents::{Contents, Read, Span};
 use super::convert::{self, ABSENT, CACHE_TIME, GENERATION, id, new_file};
 use super::listing::Listings;
 use super::served::Served;
+use super::tally::Kind;
 use super::{handshake, replies};
 use crate::stored_hash::GET_HASH;
 
@@ -93,7 +94,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Lookup);
         match self.introduce(dir, |fs| fs.lookup(id(dir), name.as_bytes())) {
             Err(Errno::ENOENT) => reply.entry(&CACHE_TIME, &ABSENT, GENERATION),
             found => replies::entry(reply, found),
@@ -101,17 +102,17 @@ impl fuser::Filesystem for Server {
     }
 
     fn forget(&self, _: &Request, file: INodeNo, lookups: u64) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Forget);
         self.forget_all(std::iter::once((file, lookups)));
     }
 
     fn batch_forget(&self, _: &Request, files: &[Forget]) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Forget);
         self.forget_all(files.iter().map(|file| (file.ino(), file.nlookup())));
     }
 
     fn getattr(&self, _: &Request, file: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::GetAttr);
         let found = self.served.call(|fs| fs.attributes(id(file)));
         replies::attributes(reply, found.map(|file| self.served.signposts.show(file)));
     }
@@ -125,7 +126,7 @@ impl fuser::Filesystem for Server {
         drop_set_id: bool,
         reply: ReplyAttr,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::SetAttr);
         let outcome = self.served.call(|fs| {
             let mut wanted = convert::set_attributes(&changes, drop_set_id);
             // `chown(-1, -1)` arrives with nothing to set, no flag, and no permission checked.
@@ -140,7 +141,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn readlink(&self, _: &Request, file: INodeNo, reply: ReplyData) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Read);
         if let Some(target) = self.served.signposts.target(id(file)) {
             return reply.data(&target);
         }
@@ -163,7 +164,7 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Create);
         let file = NewFile { device, ..new_file(kind, mode, umask, owner) };
         replies::entry(reply, self.make(dir, Some(name), file));
     }
@@ -179,7 +180,7 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Create);
         let file = new_file(FileType::Directory, mode, umask, owner);
         replies::entry(reply, self.make(dir, Some(name), file));
     }
@@ -194,7 +195,7 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Create);
         let link = new_file(FileType::Symlink, Mode::from_bits_retain(0o777), Mode::empty(), owner);
         let link = NewFile { target: target.as_os_str().as_bytes(), ..link };
         replies::entry(reply, self.make(dir, Some(name), link));
@@ -212,24 +213,24 @@ impl fuser::Filesystem for Server {
         _: &[SecurityContext<'_>],
         reply: ReplyCreate,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Create);
         let file = new_file(FileType::RegularFile, mode, umask, owner);
         replies::created(reply, self.make(dir, None, file));
     }
 
     fn link(&self, _: &Request, file: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Create);
         let linked = self.introduce(dir, |fs| fs.link(id(file), id(dir), name.as_bytes()));
         replies::entry(reply, linked);
     }
 
     fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Remove);
         replies::empty(reply, self.served.call(|fs| fs.unlink(id(dir), name.as_bytes())));
     }
 
     fn rmdir(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Remove);
         replies::empty(reply, self.served.call(|fs| fs.remove_dir(id(dir), name.as_bytes())));
     }
 
@@ -244,7 +245,7 @@ impl fuser::Filesystem for Server {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Rename);
         let renamed = self.served.call(|fs| {
             let mode = convert::rename_mode(flags)?;
             self.served.fenced.admit(fs, id(to_dir))?;
@@ -276,7 +277,7 @@ impl fuser::Filesystem for Server {
         caller: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Read);
         // Only a direct read names its caller. The handle's flags do not tell: a mapping of an
         // O_DIRECT handle fills the cache, and a loop device reads directly through any handle.
         self.contents.read(Read {
@@ -300,7 +301,7 @@ impl fuser::Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Write);
         self.contents.write(id(file), offset, data, kind, flags, reply);
     }
 
@@ -314,7 +315,7 @@ impl fuser::Filesystem for Server {
         flags: FallocateFlags,
         reply: ReplyEmpty,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Write);
         let unprivileged = !is_root(request);
         replies::empty(reply, self.contents.allocate(id(file), offset, len, flags, unprivileged));
     }
@@ -332,7 +333,7 @@ impl fuser::Filesystem for Server {
         _: CopyFileRangeFlags,
         reply: ReplyCopyFileRange,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Write);
         let target = Span { id: id(to), offset: to_offset, len };
         match self.contents.copy(id(from), from_offset, target, !is_root(request)) {
             Ok(bytes) => reply.copied(bytes),
@@ -349,7 +350,7 @@ impl fuser::Filesystem for Server {
         whence: Whence,
         reply: ReplyLseek,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Other);
         let target = if whence == Whence::Data { Seek::Data } else { Seek::Hole };
         match self.contents.seek(id(file), offset, target) {
             Ok(found) => reply.offset(found),
@@ -358,17 +359,17 @@ impl fuser::Filesystem for Server {
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Sync);
         self.contents.sync(reply);
     }
 
     fn fsyncdir(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Sync);
         self.contents.sync(reply);
     }
 
     fn syncfs(&self, _: &Request, _: INodeNo, reply: ReplyEmpty) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Sync);
         replies::empty(reply, self.served.call(Filesystem::commit));
     }
 
@@ -380,7 +381,7 @@ impl fuser::Filesystem for Server {
         after: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::List);
         match self.served.call(|fs| self.listings.fill(fs, id(dir), after, &mut reply)) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),
@@ -388,17 +389,17 @@ impl fuser::Filesystem for Server {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Other);
         replies::usage(reply, self.served.call(|fs| Ok(fs.usage())));
     }
 
     fn getxattr(&self, _: &Request, file: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Xattr);
         replies::xattr(reply, room, self.served.call(|fs| fs.xattr(id(file), name.as_bytes())));
     }
 
     fn listxattr(&self, request: &Request, file: INodeNo, room: u32, reply: ReplyXattr) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Xattr);
         let listed = self.served.call(|fs| fs.xattr_names(id(file))).map(|names| {
             // The kernel guards the values of trusted attributes, but not their names.
             let visible = |name: &Vec<u8>| is_root(request) || !name.starts_with(b"trusted.");
@@ -418,7 +419,7 @@ impl fuser::Filesystem for Server {
         drop_setgid: bool,
         reply: ReplyEmpty,
     ) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Xattr);
         let set = self.served.call(|fs| {
             fs.set_xattr(id(file), name.as_bytes(), value, convert::xattr_mode(flags)?, drop_setgid)
         });
@@ -426,7 +427,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn removexattr(&self, _: &Request, file: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _shift = self.served.shift();
+        let _shift = self.served.shift(Kind::Xattr);
         replies::empty(reply, self.served.call(|fs| fs.remove_xattr(id(file), name.as_bytes())));
     }
 
@@ -443,7 +444,7 @@ impl fuser::Filesystem for Server {
         reply: ReplyIoctl,
     ) {
         if command == GET_HASH {
-            let _shift = self.served.shift();
+            let _shift = self.served.shift(Kind::Other);
             return self.contents.hash(id(file), reply);
         }
         self.served.count_request();

@@ -3,7 +3,6 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{io, process, thread};
 
@@ -16,6 +15,7 @@ use super::crew::{Crew, QUICK, Shift};
 use super::fences::{Fenced, descend};
 use super::lookups::Lookups;
 use super::signposts::Signposts;
+use super::tally::{Kind, Requests, Tally, Timer};
 use crate::attach::{core_count, thread_count};
 
 pub struct Served {
@@ -27,7 +27,7 @@ pub struct Served {
     pub(super) fenced: Fenced,
     notifier: OnceLock<Notifier>,
     crew: OnceLock<Crew>,
-    requests: AtomicU64,
+    tally: Tally,
 }
 
 impl Served {
@@ -40,7 +40,7 @@ impl Served {
             fenced,
             notifier: OnceLock::new(),
             crew: OnceLock::new(),
-            requests: AtomicU64::new(0),
+            tally: Tally::default(),
         }
     }
 
@@ -78,8 +78,8 @@ impl Served {
         self.filesystem.read().is_some()
     }
 
-    pub fn requests(&self) -> u64 {
-        self.requests.load(Ordering::Relaxed)
+    pub fn requests(&self) -> Vec<Requests> {
+        self.tally.report()
     }
 
     /// Shows the directory at the relative path `dir` as a link to `target`, or as itself again.
@@ -96,30 +96,22 @@ impl Served {
     }
 
     fn find(&self, path: &Path) -> io::Result<(ObjectId, ObjectId)> {
-        self.work(|fs| descend(fs, path))
+        self.call(|fs| descend(fs, path))
             .map_err(|errno| io::Error::from_raw_os_error(errno.code()))
     }
 
-    /// For a request's handler to hold until it returns.
-    pub(super) fn shift(&self) -> Option<Shift<'_>> {
-        self.crew.get().map(Crew::begin)
+    /// Counts a request. Its handler holds the result until it returns; the timer comes first, so
+    /// that it stops before the thread rests.
+    pub(super) fn shift(&self, kind: Kind) -> (Option<Timer<'_>>, Option<Shift<'_>>) {
+        (self.tally.count(kind), self.crew.get().map(Crew::begin))
     }
 
-    /// Counts a request that needs no call of its own.
+    /// Counts a request that needs no shift.
     pub(super) fn count_request(&self) {
-        self.requests.fetch_add(1, Ordering::Relaxed);
+        self.tally.count(Kind::Other);
     }
 
-    /// Counts a request and does its work.
     pub(super) fn call<T>(
-        &self,
-        work: impl FnMut(&Filesystem) -> Result<T, Error>,
-    ) -> Result<T, Errno> {
-        self.count_request();
-        self.work(work)
-    }
-
-    pub(super) fn work<T>(
         &self,
         mut work: impl FnMut(&Filesystem) -> Result<T, Error>,
     ) -> Result<T, Errno> {

@@ -80,7 +80,7 @@ impl Mounts {
             dataset: placement.dataset.clone(),
             path: placement.path.clone(),
             real_path: mount.path().to_owned(),
-            requests: mount.requests(),
+            requests: mount.requests().iter().map(|kind| kind.count).sum(),
         };
         self.table.iter().map(describe).collect()
     }

@@ -1,0 +1,139 @@
+//! Reads file data through the cache.
+//!
+//! The kernel's page cache holds what a mount has read, so data is kept only when it misses a
+//! second time. It is kept in the pieces that were asked for: no read is ever widened.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::entries::{Content, Key, OVERHEAD_BYTES};
+use super::piece::{PIECE_BYTES, Piece};
+use super::policy::Arrival;
+use super::{Cache, Class};
+use crate::error::Result;
+use crate::format::pointer::{Codec, Pointer};
+use crate::pool::Pool;
+use crate::record::Fetch;
+
+/// Up to this size, decoding a record again costs less than reading it outside the batch does.
+const SMALL_RECORD_BYTES: u32 = 32 << 10;
+
+fn piece_end(offset: usize) -> usize {
+    (offset + 1).next_multiple_of(PIECE_BYTES)
+}
+
+impl Cache {
+    /// Whether the start of a record is kept as file data.
+    pub fn holds(&self, pointer: &Pointer) -> bool {
+        self.entries.contains(&Key::piece(pointer, 0))
+    }
+
+    /// Notes that a reader has been given these verified bytes from elsewhere, and perhaps keeps
+    /// them. They start on a sector, and end on one or at the end of the record.
+    pub fn offer(&self, pointer: &Pointer, mut offset: usize, bytes: &[u8]) {
+        self.data_miss_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        let mut rest = &bytes[..bytes.len().min(pointer.plain_bytes as usize - offset)];
+        let remembered_bytes = self.misses.bytes();
+        while !rest.is_empty() {
+            let (key, now, piece) = (Key::piece(pointer, offset), self.entries.tick(), rest);
+            let (piece, after) = piece.split_at(rest.len().min(piece_end(offset) - offset));
+            (offset, rest) = (offset + piece.len(), after);
+            let Some(sightings) = self.misses.note(key.id(), now) else { continue };
+            self.entries.note_reuse(now);
+            let (weight, arrival) =
+                (piece.len() as u64 + OVERHEAD_BYTES, Arrival::Again(sightings, now));
+            if self.policy.lock().make_room(self, key, weight, arrival) {
+                let content = Content::Piece(Piece::copy_of(piece));
+                self.policy.lock().insert(self, key, content, arrival);
+            }
+        }
+        if self.misses.bytes() > remembered_bytes {
+            self.policy.lock().trim(self);
+        }
+    }
+
+    /// A decoded record goes once as much of it has been read as it has.
+    fn note_served(&self, pointer: &Pointer, bytes: usize) {
+        let key = Key::whole(Class::Decoded, pointer);
+        if self
+            .entries
+            .note_served(&key, bytes as u32)
+            .is_some_and(|sum| sum >= pointer.plain_bytes)
+        {
+            self.policy.lock().remove(self, key.id());
+        }
+    }
+
+    /// Fills the start of `into` from one piece, and says how much of it.
+    fn copy(&self, pointer: &Pointer, offset: usize, into: &mut [u8]) -> Option<usize> {
+        let mut from = |start| self.entries.copy(&Key::piece(pointer, start), offset - start, into);
+        let boundary = piece_end(offset) - PIECE_BYTES;
+        from(offset).or_else(|| (boundary < offset).then(|| from(boundary))?)
+    }
+
+    /// Serves what it can of a request, and passes on a request for each gap.
+    pub(super) fn serve<'a>(&self, fetch: Fetch<'a>, mut missing: impl FnMut(Fetch<'a>)) {
+        let Fetch { pointer, mut offset, mut into } = fetch;
+        let mut gap = 0;
+        while gap < into.len() {
+            let Some(filled) = self.copy(pointer, offset + gap, &mut into[gap..]) else {
+                gap = into.len().min(piece_end(offset + gap) - offset);
+                continue;
+            };
+            let (before, rest) = into.split_at_mut(gap);
+            if gap > 0 {
+                missing(Fetch { pointer, offset, into: before });
+            }
+            (offset, into, gap) = (offset + gap + filled, &mut rest[filled..], 0);
+        }
+        if gap > 0 {
+            missing(Fetch { pointer, offset, into });
+        }
+    }
+}
+
+impl Pool {
+    /// As [`Self::fetch`], through the cache. Nobody else may be able to write to the memory.
+    pub fn fetch_cached(&self, fetches: &mut [Fetch<'_>]) -> Vec<Result<()>> {
+        let (cache, mut outcomes) = (self.cache(), vec![Ok(()); fetches.len()]);
+        let (mut owners, mut batch) = (Vec::new(), Vec::new());
+        let mut finish = |owner: usize, gap: &Fetch<'_>, outcome| match outcome {
+            Ok(()) => cache.offer(gap.pointer, gap.offset, gap.into),
+            failure => outcomes[owner] = failure,
+        };
+        for (owner, &mut Fetch { pointer, offset, ref mut into }) in fetches.iter_mut().enumerate()
+        {
+            let is_held = pointer.codec != Codec::Plain && pointer.plain_bytes > SMALL_RECORD_BYTES;
+            let wanted_bytes = into.len();
+            cache.serve(Fetch { pointer, offset, into }, |mut gap| {
+                if is_held && wanted_bytes < pointer.plain_bytes as usize {
+                    let outcome = self.fetch_decoded(&mut gap);
+                    finish(owner, &gap, outcome);
+                } else {
+                    owners.push(owner);
+                    batch.push(gap);
+                }
+            });
+            if is_held {
+                cache.note_served(pointer, wanted_bytes);
+            }
+        }
+        if !batch.is_empty() {
+            let fetched = self.fetch(&mut batch);
+            for ((owner, gap), outcome) in owners.into_iter().zip(&batch).zip(fetched) {
+                finish(owner, gap, outcome);
+            }
+        }
+        outcomes
+    }
+
+    /// A compressed record is decoded whole, so it is held for the reads of its other parts.
+    fn fetch_decoded(&self, Fetch { pointer, offset, into }: &mut Fetch<'_>) -> Result<()> {
+        let load = || Ok(Arc::from(&self.read(pointer)?[..]));
+        let content = &self.cache().get_or_load(Class::Decoded, pointer, load)?[*offset..];
+        let (start, padding) = into.split_at_mut(content.len().min(into.len()));
+        start.copy_from_slice(&content[..start.len()]);
+        padding.fill(0);
+        Ok(())
+    }
+}
