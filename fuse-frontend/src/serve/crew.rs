@@ -10,6 +10,8 @@
 //! idle or its threads are stuck, it sends everyone back; so an idle mount has no timer running.
 
 use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -35,12 +37,18 @@ const PATIENCE: u32 = 32;
 /// A thread's post on a core lapses after this many requests.
 const POST_REQUESTS: u64 = 16;
 const PAUSE: Duration = Duration::from_millis(20);
+/// A yield that took longer has let another program run on this core.
+const SWITCH: Duration = Duration::from_micros(2);
+/// How long a request is left for the thread on its caller's core.
+const COURTESY: Duration = Duration::from_micros(10);
 
 pub struct Crew {
     connection: OwnedFd,
     cores: usize,
     state: Mutex<State>,
     recalled: Condvar,
+    /// A thread has seen a request, and is about to read it.
+    is_claimed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -71,10 +79,11 @@ pub struct Shift<'a> {
 impl Crew {
     pub fn new(connection: OwnedFd, threads: usize, cores: usize) -> Self {
         let state = Mutex::new(State { listeners: threads, ..State::default() });
-        Self { connection, cores, state, recalled: Condvar::new() }
+        Self { connection, cores, state, recalled: Condvar::new(), is_claimed: false.into() }
     }
 
     pub fn begin(&self) -> Shift<'_> {
+        self.is_claimed.store(false, Release);
         let mut state = self.state.lock();
         state.listeners -= 1;
         state.active += 1;
@@ -128,6 +137,37 @@ impl Crew {
         }
     }
 
+    /// Only one thread at a time goes for a request, or the other would fall asleep in `read`.
+    /// `None` if it is another's turn.
+    fn claim_request(&self) -> Option<bool> {
+        self.is_claimed.compare_exchange(false, true, Acquire, Relaxed).ok()?;
+        let has_request = self.has_request();
+        self.is_claimed.store(has_request, Release);
+        Some(has_request)
+    }
+
+    /// A reply to a caller on another core costs an interrupt. A request is likely to be from this
+    /// core if some program has just run here; any other is taken only once it has waited.
+    fn await_own_request(&self, began: Instant) {
+        let (mut now, mut is_own, mut next_look, mut seen) = (began, true, began, None);
+        while now - began < LOOK_OUT {
+            thread::yield_now();
+            let before = std::mem::replace(&mut now, Instant::now());
+            is_own |= now - before > SWITCH;
+            if !is_own && now >= next_look {
+                let waiting = self.has_request().then(|| self.state.lock().begun);
+                is_own = waiting.is_some() && waiting == seen;
+                (seen, next_look) = (waiting, now + COURTESY);
+            }
+            match is_own.then(|| self.claim_request()) {
+                Some(Some(true)) => return,
+                Some(Some(false)) => is_own = false,
+                _ => {}
+            }
+            now = Instant::now();
+        }
+    }
+
     /// Yielding lets the caller run, if it waits for this core. It also lets a busy program run
     /// for a whole time slice, while a sleeping thread would be woken at once; hence the pause.
     fn look_out(&self, state: &mut MutexGuard<'_, State>) {
@@ -136,9 +176,7 @@ impl Crew {
             return;
         }
         MutexGuard::unlocked(state, || {
-            while !self.has_request() && began.elapsed() < LOOK_OUT {
-                thread::yield_now();
-            }
+            self.await_own_request(began);
         });
         let spent = began.elapsed();
         state.vain_looks = match spent {
