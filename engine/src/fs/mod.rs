@@ -15,6 +15,7 @@ mod inodes;
 mod read;
 mod remove;
 mod rename;
+mod small;
 mod write;
 mod xattr;
 

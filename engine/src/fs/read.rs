@@ -54,6 +54,15 @@ fn copy_from(content: &[u8], offset: usize, into: &mut [u8]) {
 impl Filesystem {
     /// Short only at the end of the file. Also reads a symlink's target.
     pub fn read(&self, id: ObjectId, offset: u64, len: usize) -> Result<FileData> {
+        self.read_with(id, offset, len, true)
+    }
+
+    /// For a caller that prefetches the file's neighbours itself.
+    pub fn read_alone(&self, id: ObjectId, offset: u64, len: usize) -> Result<FileData> {
+        self.read_with(id, offset, len, false)
+    }
+
+    fn read_with(&self, id: ObjectId, offset: u64, len: usize, prefetch: bool) -> Result<FileData> {
         let ((file, records), _pin) = self.inspect_pinned(id, |view| {
             let file = view.inode(id)?.require_content()?.attributes;
             let wanted =
@@ -65,7 +74,8 @@ impl Filesystem {
         if bytes.is_empty() {
             return Ok(FileData::default());
         }
-        if let [Some(FileRecord::OnDevices(pointer, _))] = &records[..]
+        if prefetch
+            && let [Some(FileRecord::OnDevices(pointer, _))] = &records[..]
             && let Some(content) = self.prefetched(&file, pointer, bytes.end)
         {
             let range = bytes.start as usize..bytes.end as usize;

@@ -10,6 +10,7 @@ use fuser::{
 
 use super::convert::allocate_mode;
 use super::lane::Lane;
+use super::push::Pusher;
 use super::served::Served;
 use super::zero_pages::ZeroPages;
 use crate::attach::thread_count;
@@ -25,6 +26,7 @@ const MAX_HASHED_HOLE_BYTES: u64 = 8 << 30;
 pub struct Contents {
     served: Arc<Served>,
     zero_pages: ZeroPages,
+    pusher: Option<Pusher>,
     reads: Lane<Reading>,
     syncs: Lane<Durable>,
 }
@@ -58,6 +60,7 @@ enum Durable {
 impl Contents {
     pub fn new(served: Arc<Served>) -> Self {
         Self {
+            pusher: Pusher::new(served.clone()),
             served,
             zero_pages: ZeroPages::new(rustix::param::page_size() as u64),
             reads: Lane::new(thread_count() - SPARED_THREADS),
@@ -84,7 +87,10 @@ impl Contents {
     }
 
     fn serve_read(&self, Read { id, offset, len, fills_cache, reply }: Read) {
-        let data = match self.served.call(|fs| fs.read(id, offset, len as usize)) {
+        let pusher = self.pusher.as_ref().filter(|_| fills_cache && offset == 0);
+        let is_pushing = pusher.is_some_and(|pusher| pusher.note_miss(id));
+        let read = if is_pushing { Filesystem::read_alone } else { Filesystem::read };
+        let data = match self.served.call(|fs| read(fs, id, offset, len as usize)) {
             Ok(data) => data,
             Err(errno) => return reply.error(errno),
         };

@@ -55,6 +55,18 @@ impl Lookups {
         }
     }
 
+    /// One bit for each of the 64 files from `first` on, which starts a group: whether the kernel
+    /// knows it.
+    pub fn known_from(&self, first: ObjectId) -> u64 {
+        (0..u64::BITS.into()).step_by(GROUP_FILES as usize).fold(0, |known, start: u64| {
+            let id = ObjectId(first.0 + start);
+            let counts = self.lock(id).1.groups.get(&position(id).0).copied().unwrap_or_default();
+            (start..)
+                .zip(counts)
+                .fold(known, |known, (bit, count)| known | u64::from(count > 0) << bit)
+        })
+    }
+
     /// Returns once the releases now under way have finished.
     pub fn await_releases(&self) {
         for shard in &self.shards {

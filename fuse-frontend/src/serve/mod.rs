@@ -8,6 +8,7 @@ mod handshake;
 mod lane;
 mod listing;
 mod lookups;
+mod push;
 mod replies;
 mod requests;
 mod served;

@@ -134,6 +134,17 @@ impl Served {
         .map_err(errno)
     }
 
+    /// For work that no request waits for, and whose failure does not matter.
+    pub(super) fn in_background(&self, work: impl FnOnce(&Filesystem) -> Result<(), Error>) {
+        let _abort = AbortOnPanic;
+        let _ = self.filesystem.read().as_ref().map(work);
+    }
+
+    /// Puts a whole file in the page cache. It may wait for a request, so it must hold up none.
+    pub(super) fn store(&self, id: ObjectId, content: &[u8]) -> bool {
+        self.notifier.get().is_some_and(|kernel| kernel.store(INodeNo(id.0), 0, content).is_ok())
+    }
+
     /// Has the kernel ask for the file's attributes again. Unlike invalidating its pages, this
     /// waits for no lock that a request may hold, so it can precede a reply.
     pub(super) fn expire_attributes(&self, id: ObjectId) {

@@ -14,6 +14,7 @@ mod main_job;
 mod mount_table;
 mod posix;
 mod programs;
+mod pushing;
 mod round_trips;
 mod sandbox;
 mod versions;
