@@ -35,6 +35,7 @@ impl Mount {
         let (session, entry) =
             attach::attach(Server::new(served.clone()), dataset_name, at, read_only)
                 .map_err(failed)?;
+        served.device.get_or_init(|| entry.device);
         match served.start(session) {
             Ok(connection) => Ok(Self { served, connection, entry }),
             Err(cause) => {

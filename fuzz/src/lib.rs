@@ -8,6 +8,7 @@ pub mod formats;
 pub mod import;
 pub mod nbd;
 pub mod operations;
+pub mod ring;
 
 use std::alloc::System;
 use std::path::Path;

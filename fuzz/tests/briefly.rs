@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cenote_fuzz::import::Reach;
-use cenote_fuzz::{control, formats, import, nbd, operations};
+use cenote_fuzz::{control, formats, import, nbd, operations, ring};
 use fastrand::Rng;
 
 fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
@@ -77,4 +77,10 @@ fn unchanged_pools_are_sound() {
 #[test]
 fn operations() {
     fuzz(&operations::seeds(), 80, operations::run);
+}
+
+#[test]
+fn ring() {
+    assert!(ring::seeds().iter().all(|seed| ring::bytes_served(seed) > 0));
+    fuzz(&ring::seeds(), 10_000, ring::run);
 }

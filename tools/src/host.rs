@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cenote_engine::{Clock, Env, Limits, Owner, Timestamp};
 use cenote_pool::Entropy;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -62,6 +63,12 @@ fn cgroup_limit(membership: &str, root: &Path) -> Option<u64> {
         Path::new(group).ancestors().filter_map(read).min()
     };
     membership.lines().filter_map(limit).min()
+}
+
+/// If the limit stays, the error that it causes will name it.
+pub fn raise_descriptor_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 #[cfg(test)]

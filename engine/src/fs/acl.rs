@@ -1,5 +1,5 @@
-//! POSIX ACLs, in the form that Linux passes as extended attributes. The kernel enforces them;
-//! the filesystem must keep them in step with the mode.
+//! POSIX ACLs, in the form that Linux passes as extended attributes. The filesystem keeps them in
+//! step with the mode. The kernel enforces them, except on direct clients.
 
 use cenote_pool::format::Cursor;
 use zerocopy::little_endian::{U16, U32};
@@ -12,7 +12,9 @@ pub const DEFAULT: &[u8] = b"system.posix_acl_default";
 
 const VERSION: u32 = 2;
 const OWNER: u16 = 0x01;
+const USER: u16 = 0x02;
 const OWNING_GROUP: u16 = 0x04;
+const GROUP: u16 = 0x08;
 const MASK: u16 = 0x10;
 const OTHERS: u16 = 0x20;
 
@@ -55,6 +57,19 @@ impl Acl {
         self.classes
             .iter()
             .fold(0, |mode, &class| mode << 3 | self.entries[class].permissions.get() & 7)
+    }
+
+    /// Whether a user other than the file's owner has the one permission `wanted`.
+    pub fn permits(&self, uid: u32, groups: &[u32], owning_group: u32, wanted: u16) -> bool {
+        let grants = |entry: &Entry| entry.permissions.get() & wanted != 0;
+        let [_, mask, others] = self.classes.map(|class| grants(&self.entries[class]));
+        let tagged = |tag: u16| self.entries.iter().filter(move |entry| entry.tag == tag);
+        if let Some(own) = tagged(USER).find(|entry| entry.id == uid) {
+            return grants(own) && mask;
+        }
+        let owning = tagged(OWNING_GROUP).filter(|_| groups.contains(&owning_group));
+        let named = tagged(GROUP).filter(|entry| groups.contains(&entry.id.get()));
+        owning.chain(named).map(grants).max().map_or(others, |granted| granted && mask)
     }
 
     pub fn set_permissions(&mut self, permissions: u16) {

@@ -3,12 +3,14 @@
 //! Each call is atomic, in memory and across a crash, and a failed call changes nothing.
 //! Permissions are the caller's to check.
 
+mod access;
 mod acl;
 mod attributes;
 mod batch;
 mod copy;
 mod create;
 mod digest;
+mod direct;
 mod directory;
 mod holes;
 mod inodes;
@@ -23,7 +25,9 @@ use std::sync::Arc;
 
 use cenote_pool::{Error as PoolError, Pin};
 
+pub use access::{Credentials, Visitor};
 pub use digest::{Digest, fingerprint_of};
+pub use direct::PathRead;
 pub(crate) use inodes::{name_hash, new_inode};
 pub use read::FileData;
 pub use write::is_zeros;

@@ -15,7 +15,7 @@ use rustix::thread::CapabilitySet;
 
 use crate::error::MountError;
 pub use isolated::isolated;
-pub use table::Entry;
+pub use table::{Entry, covered_paths};
 
 const MIN_THREADS: usize = 8;
 const MAX_THREADS: usize = 32;

@@ -60,11 +60,23 @@ pub fn topmost<'a>(entries: &'a [Entry], path: &Path) -> Option<&'a Entry> {
 
 /// Whether two mounts lie on one directory, though perhaps in different views of its filesystem.
 pub fn same_place(entries: &[Entry], one: &Entry, other: &Entry) -> bool {
-    let place = |entry: &Entry| {
-        let parent = entries.iter().find(|parent| parent.id == entry.parent_id)?;
-        Some((parent.device, parent.root.join(entry.path.strip_prefix(&parent.path).ok()?)))
-    };
-    one == other || place(one).is_some_and(|found| Some(found) == place(other))
+    one == other || place(entries, one).is_some_and(|found| Some(found) == place(entries, other))
+}
+
+/// The filesystem that a mount lies on, and its path within that.
+fn place(entries: &[Entry], entry: &Entry) -> Option<((u32, u32), PathBuf)> {
+    let parent = entries.iter().find(|parent| parent.id == entry.parent_id)?;
+    Some((parent.device, parent.root.join(entry.path.strip_prefix(&parent.path).ok()?)))
+}
+
+/// The paths, from the top of a filesystem, on which `table` has mounts. `None` if it does not
+/// list that filesystem.
+pub fn covered_paths(table: &[u8], device: (u32, u32)) -> Option<Vec<PathBuf>> {
+    let entries = parse(table);
+    let places = entries.iter().filter_map(|entry| place(&entries, entry));
+    let inside = places.filter(|place| place.0 == device);
+    let paths = inside.filter_map(|(_, path)| Some(path.strip_prefix("/").ok()?.to_owned()));
+    entries.iter().any(|entry| entry.device == device).then(|| paths.collect())
 }
 
 fn parse(table: &[u8]) -> Vec<Entry> {

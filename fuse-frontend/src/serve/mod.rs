@@ -2,7 +2,9 @@
 
 mod contents;
 mod convert;
+mod covers;
 mod crew;
+mod direct;
 mod fences;
 mod handshake;
 mod lane;

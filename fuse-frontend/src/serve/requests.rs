@@ -13,6 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use cenote_client::wire::INVITE;
 use cenote_engine::{Attributes, FileKind, Filesystem, NewFile, Seek};
 use fuser::{
     CopyFileRangeFlags, Errno, FallocateFlags, FileHandle, FileType, Forget, INodeNo, IoctlFlags,
@@ -27,7 +28,7 @@ use super::convert::{self, ABSENT, CACHE_TIME, GENERATION, id, new_file};
 use super::listing::Listings;
 use super::served::Served;
 use super::tally::Kind;
-use super::{handshake, replies};
+use super::{direct, handshake, replies};
 use crate::stored_hash::GET_HASH;
 
 pub struct Server {
@@ -434,7 +435,7 @@ impl fuser::Filesystem for Server {
     /// The kernel asks every time, and `isatty` is part of opening a file in many languages.
     fn ioctl(
         &self,
-        _: &Request,
+        request: &Request,
         file: INodeNo,
         _: FileHandle,
         _: IoctlFlags,
@@ -446,6 +447,9 @@ impl fuser::Filesystem for Server {
         if command == GET_HASH {
             let _shift = self.served.shift(Kind::Other);
             return self.contents.hash(id(file), reply);
+        } else if command == INVITE {
+            let _shift = self.served.shift(Kind::Other);
+            return direct::invite(&self.served, request, id(file), reply);
         }
         self.served.count_request();
         reply.error(Errno::ENOTTY);

@@ -25,6 +25,8 @@ pub struct Served {
     pub(super) lookups: Lookups,
     pub(super) signposts: Signposts,
     pub(super) fenced: Fenced,
+    /// Major and minor, as in the mount table.
+    pub device: OnceLock<(u32, u32)>,
     notifier: OnceLock<Notifier>,
     crew: OnceLock<Crew>,
     tally: Tally,
@@ -38,6 +40,7 @@ impl Served {
             lookups: Lookups::default(),
             signposts: Signposts::default(),
             fenced,
+            device: OnceLock::new(),
             notifier: OnceLock::new(),
             crew: OnceLock::new(),
             tally: Tally::default(),
@@ -76,6 +79,11 @@ impl Served {
 
     pub fn is_open(&self) -> bool {
         self.filesystem.read().is_some()
+    }
+
+    /// For work that is no request of the kernel's. Does nothing once closed.
+    pub(super) fn lend<T>(&self, work: impl FnOnce(&Filesystem) -> T) -> Option<T> {
+        self.filesystem.read().as_ref().map(work)
     }
 
     pub fn requests(&self) -> Vec<Requests> {

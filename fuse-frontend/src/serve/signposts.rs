@@ -22,6 +22,10 @@ impl Signposts {
         };
     }
 
+    pub fn stands_at(&self, dir: ObjectId) -> bool {
+        self.0.read().contains_key(&dir)
+    }
+
     pub fn target(&self, dir: ObjectId) -> Option<Vec<u8>> {
         self.0.read().get(&dir).map(|target| target.as_os_str().as_bytes().to_vec())
     }

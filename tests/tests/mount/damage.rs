@@ -9,7 +9,7 @@ use cenote_tests::rig::{LoopDevice, Rig, Shape, noise, overwrite, wait_until};
 const SECTOR: usize = 4096;
 
 /// Overwrites the row that holds `sector`, on one device more than the shape can lose.
-fn destroy_row(rig: &Rig, shape: Shape, sector: &[u8]) {
+pub fn destroy_row(rig: &Rig, shape: Shape, sector: &[u8]) {
     let (holder, offset) = (0..shape.devices)
         .find_map(|device| {
             let image = fs::read(rig.image(device)).unwrap();

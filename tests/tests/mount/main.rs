@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail it by panicking")]
 
 mod bad_input;
+mod client;
 mod commands;
 mod daemon;
 mod damage;

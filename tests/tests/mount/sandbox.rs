@@ -59,10 +59,16 @@ pub fn give_to_nobody(rig: &Rig) {
 }
 
 pub fn as_nobody(rig: &Rig, test: impl FnOnce() + Send) {
+    as_user(rig, NOBODY, &[], test);
+}
+
+/// The user's primary group has the same number.
+pub fn as_user(rig: &Rig, id: u32, groups: &[u32], test: impl FnOnce() + Send) {
     with_own_devices(rig, true, || {
         open_the_way_to(&target_dir());
-        let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
-        rustix::thread::set_thread_groups(&[]).unwrap();
+        let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
+        let groups: Vec<_> = groups.iter().copied().map(Gid::from_raw).collect();
+        rustix::thread::set_thread_groups(&groups).unwrap();
         rustix::thread::set_thread_res_gid(gid, gid, gid).unwrap();
         rustix::thread::set_thread_res_uid(uid, uid, uid).unwrap();
         test();

@@ -11,13 +11,12 @@ use anyhow::{Context, Result, bail};
 use cenote_engine::{FileKind, fingerprint_of};
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, readlinkat, statat};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::hash::{self, Hasher};
 use super::mount;
 use crate::control::Client;
 use crate::control::versions::VersionRequest;
-use crate::{names, text};
+use crate::{host, names, text};
 
 /// What has become a link or a pipe since it was listed must be neither followed nor waited for.
 const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
@@ -48,9 +47,8 @@ fn of_dataset(name: &str) -> Result<[u8; 32]> {
 }
 
 fn of_folder(path: &Path) -> Result<[u8; 32]> {
-    // Each level of the walk holds a descriptor. If the limit stays, the error will name it.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    // Each level of the walk holds a descriptor.
+    host::raise_descriptor_limit();
     let folder = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
     let hasher = Hasher::new();
     hash::threads(usize::MAX)?.install(|| walk(&hasher, &folder, path))

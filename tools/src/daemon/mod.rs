@@ -40,6 +40,8 @@ fn serve(orders: Orders, detached: bool, ready: impl FnOnce(Vec<String>)) -> Res
     let run_dir = Arc::new(RunDir::open()?);
     // A working directory keeps its filesystem busy.
     std::env::set_current_dir("/")?;
+    // Each direct client takes descriptors.
+    host::raise_descriptor_limit();
     // From here a signal waits for the pool to be up, and then exports it.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let pool = orders.pool.clone();
