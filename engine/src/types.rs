@@ -7,7 +7,7 @@ pub const MAX_FILE_BYTES: u64 = i64::MAX as u64;
 pub const MAX_XATTR_BYTES: usize = 64 << 10;
 
 /// A file's number within its dataset. It lasts across imports and is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectId(pub u64);
 
 impl ObjectId {

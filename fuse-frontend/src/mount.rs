@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::attach::{self, Entry};
 use crate::error::MountError;
-use crate::serve::{Fenced, Requests, Served, Server};
+use crate::serve::{Fenced, Outside, Requests, Served, Server};
 
 /// Dropping it leaves the mount in place, returning errors, so that no program falls through to
 /// the directory underneath.
@@ -78,6 +78,11 @@ impl Mount {
     /// It stands in for a mount on that directory, where [`can_nest`](crate::can_nest) is false.
     pub fn point(&self, dir: &Path, target: Option<&Path>) -> std::io::Result<()> {
         self.served.point(dir, target)
+    }
+
+    /// For someone who changes `filesystem` directly; `None` if this is no mount of it.
+    pub fn outside(&self, filesystem: &Filesystem) -> Option<Outside> {
+        Outside::new(&self.served, filesystem)
     }
 
     /// Has the kernel ask again for the listing of the directory at the relative path `dir`.

@@ -123,7 +123,7 @@ impl<'d> Prepared<'d> {
                         Arc::new(patched(&patch, base.unwrap_or_default(), compression, dirty));
                     let end = patch.offset as usize + patch.data.len();
                     if self.streams_all || end == patch.record_bytes as usize {
-                        finished.push((Arc::downgrade(&record), patch.record_bytes));
+                        finished.push((Arc::downgrade(&record), patch.new_bytes));
                     }
                     overlay.set(patch.key, Staged::Record(record));
                 }

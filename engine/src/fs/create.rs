@@ -10,10 +10,21 @@ use crate::format::items::Target;
 use crate::format::key::Kind;
 use crate::format::log::Patch;
 use crate::reserve::Claim;
-use crate::types::{Attributes, FileKind, NewFile, ObjectId};
+use crate::types::{Attributes, FileKind, NewFile, ObjectId, Timestamp};
 
 /// One less than `PATH_MAX`; it fits the smallest record.
 const MAX_TARGET_BYTES: usize = 4095;
+
+/// A symlink has a target, and nothing else does.
+pub(super) fn check_target(kind: FileKind, target: &[u8]) -> Result<()> {
+    if target.len() > MAX_TARGET_BYTES {
+        Err(Error::NameTooLong)
+    } else if (kind == FileKind::Symlink) == target.is_empty() {
+        Err(Error::Invalid)
+    } else {
+        Ok(())
+    }
+}
 
 impl Filesystem {
     /// Without a name, the file is an orphan until it is linked, as for `O_TMPFILE`.
@@ -24,11 +35,8 @@ impl Filesystem {
         file: &NewFile<'_>,
     ) -> Result<Attributes> {
         let slot = name.map(|name| Slot::new(directory, name)).transpose()?;
-        if file.target.len() > MAX_TARGET_BYTES {
-            return Err(Error::NameTooLong);
-        } else if (file.kind == FileKind::Symlink) == file.target.is_empty()
-            || (slot.is_none() && file.kind != FileKind::File)
-        {
+        check_target(file.kind, file.target)?;
+        if slot.is_none() && file.kind != FileKind::File {
             return Err(Error::Invalid);
         }
         let (now, record_bytes) = (self.now(), self.dataset.settings.load().record_bytes);
@@ -89,18 +97,28 @@ impl Filesystem {
         let (slot, now) = (Slot::new(directory, name)?, self.now());
         let target = self.new_target(id, slot);
         self.change(directory, |transaction| {
-            let mut inode = transaction.inode(id)?;
-            if inode.is_directory() {
-                return Err(Error::NotPermitted.into());
-            } else if inode.attributes.links == 0 {
-                transaction.delete(Kind::ORPHAN.key(id.0, 0))?;
-            }
-            self.add_name(transaction, slot, target, inode.attributes.kind, now)?;
-            inode.attributes.links =
-                inode.attributes.links.checked_add(1).ok_or(Error::TooManyLinks)?;
-            inode.attributes.changed = now;
-            transaction.put_inode(&inode)?;
-            Ok((inode.attributes, Claim::Ordinary))
+            Ok((self.add_link(transaction, slot, target, now)?, Claim::Ordinary))
         })
+    }
+
+    pub(super) fn add_link(
+        &self,
+        transaction: &mut Transaction<'_, '_>,
+        slot: Slot<'_>,
+        target: Target,
+        now: Timestamp,
+    ) -> Attempt<Attributes> {
+        let mut inode = transaction.inode(target.id)?;
+        if inode.is_directory() {
+            return Err(Error::NotPermitted.into());
+        } else if inode.attributes.links == 0 {
+            transaction.delete(Kind::ORPHAN.key(target.id.0, 0))?;
+        }
+        self.add_name(transaction, slot, target, inode.attributes.kind, now)?;
+        inode.attributes.links =
+            inode.attributes.links.checked_add(1).ok_or(Error::TooManyLinks)?;
+        inode.attributes.changed = now;
+        transaction.put_inode(&inode)?;
+        Ok(inode.attributes)
     }
 }

@@ -14,6 +14,7 @@ mod direct;
 mod directory;
 mod holes;
 mod inodes;
+mod place;
 mod read;
 mod remove;
 mod rename;
@@ -29,6 +30,7 @@ pub use access::{Credentials, Visitor};
 pub use digest::{Digest, fingerprint_of};
 pub use direct::PathRead;
 pub(crate) use inodes::{name_hash, new_inode};
+pub use place::{Description, Placed};
 pub use read::FileData;
 pub use write::is_zeros;
 

@@ -14,7 +14,7 @@ use crate::types::{FileKind, MAX_NAME_BYTES, MAX_XATTR_BYTES, ObjectId, XattrMod
 const CAPABILITY: &[u8] = b"security.capability";
 const NAMESPACES: [&[u8]; 3] = [b"user.", b"trusted.", b"security."];
 
-fn check_name(name: &[u8]) -> Result<()> {
+pub(super) fn check_name(name: &[u8]) -> Result<()> {
     match NAMESPACES.iter().find_map(|namespace| name.strip_prefix(*namespace)) {
         _ if name.len() > MAX_NAME_BYTES => Err(Error::NameTooLong),
         Some(rest) if rest.is_empty() || rest.contains(&0) => Err(Error::Invalid),
@@ -122,18 +122,29 @@ impl Filesystem {
                 _ if drop_setgid => inode.attributes.permissions &= !SET_GID,
                 _ => {}
             }
-            match name {
-                acl::ACCESS | acl::DEFAULT if inode.attributes.kind == FileKind::Symlink => {
-                    Err(Error::Unsupported.into())
-                }
-                acl::ACCESS => self.store_access_acl(transaction, inode, &Acl::decode(value)?),
-                acl::DEFAULT if !inode.is_directory() => Err(Error::NotPermitted.into()),
-                acl::DEFAULT => {
-                    self.store_xattr(transaction, inode, name, Some(&Acl::decode(value)?.encode()))
-                }
-                _ => self.store_xattr(transaction, inode, name, Some(value)),
-            }
+            self.apply_xattr(transaction, inode, name, value)
         })
+    }
+
+    /// Sets one as a user would; the caller stores the inode.
+    pub(super) fn apply_xattr(
+        &self,
+        transaction: &mut Transaction<'_, '_>,
+        inode: &mut Inode,
+        name: &[u8],
+        value: &[u8],
+    ) -> Attempt<()> {
+        match name {
+            acl::ACCESS | acl::DEFAULT if inode.attributes.kind == FileKind::Symlink => {
+                Err(Error::Unsupported.into())
+            }
+            acl::ACCESS => self.store_access_acl(transaction, inode, &Acl::decode(value)?),
+            acl::DEFAULT if !inode.is_directory() => Err(Error::NotPermitted.into()),
+            acl::DEFAULT => {
+                self.store_xattr(transaction, inode, name, Some(&Acl::decode(value)?.encode()))
+            }
+            _ => self.store_xattr(transaction, inode, name, Some(value)),
+        }
     }
 
     /// Removing an ACL that is not there succeeds, as on Linux's own filesystems.

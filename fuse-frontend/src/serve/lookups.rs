@@ -67,6 +67,11 @@ impl Lookups {
         })
     }
 
+    pub fn is_known(&self, id: ObjectId) -> bool {
+        let (group, place) = position(id);
+        self.lock(id).1.groups.get(&group).is_some_and(|counts| counts[place] > 0)
+    }
+
     /// Returns once the releases now under way have finished.
     pub fn await_releases(&self) {
         for shard in &self.shards {

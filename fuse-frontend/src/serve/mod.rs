@@ -10,6 +10,7 @@ mod handshake;
 mod lane;
 mod listing;
 mod lookups;
+mod outside;
 mod push;
 mod replies;
 mod requests;
@@ -19,6 +20,7 @@ mod tally;
 mod zero_pages;
 
 pub use fences::{Fenced, Fences};
+pub use outside::Outside;
 pub use requests::Server;
 pub use served::Served;
 pub use tally::Requests;

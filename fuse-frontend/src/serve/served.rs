@@ -27,7 +27,7 @@ pub struct Served {
     pub(super) fenced: Fenced,
     /// Major and minor, as in the mount table.
     pub device: OnceLock<(u32, u32)>,
-    notifier: OnceLock<Notifier>,
+    pub(super) notifier: OnceLock<Notifier>,
     crew: OnceLock<Crew>,
     tally: Tally,
 }

@@ -50,6 +50,13 @@ pub enum Command {
         #[arg(value_name = "SNAPSHOT|DIR")]
         target: PathBuf,
     },
+    /// Copy a folder's content into a dataset, in parallel and without the mount; run again to resume
+    #[command(after_help = "Example:\n  cenote ingest /mnt/imagenet tank/data")]
+    Ingest {
+        #[arg(value_name = "DIR")]
+        source: PathBuf,
+        dataset: String,
+    },
     #[command(flatten)]
     Volume(volume::Command),
     /// What `pool create` and `pool import` start. Its orders arrive on the standard input

@@ -2,7 +2,6 @@
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -10,16 +9,14 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use cenote_engine::{FileKind, fingerprint_of};
 use rayon::prelude::*;
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, readlinkat, statat};
+use rustix::fs::{Mode, OFlags, openat, readlinkat};
 
+use super::folder::{CAREFULLY, list};
 use super::hash::{self, Hasher};
 use super::mount;
 use crate::control::Client;
 use crate::control::versions::VersionRequest;
 use crate::{host, names, text};
-
-/// What has become a link or a pipe since it was listed must be neither followed nor waited for.
-const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 /// An operand that could be either is a snapshot rather than a folder, and a folder rather than a
 /// filesystem.
@@ -78,37 +75,4 @@ fn walk(hasher: &Hasher, folder: &OwnedFd, path: &Path) -> Result<[u8; 32]> {
         Ok((name.into_bytes(), kind, hash))
     };
     entries.into_par_iter().map(describe).collect::<Result<_>>().map(fingerprint_of)
-}
-
-fn list(folder: &OwnedFd) -> io::Result<Vec<(CString, FileKind)>> {
-    let mut entries = Vec::new();
-    for entry in Dir::read_from(folder)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        if name == c"." || name == c".." {
-            continue;
-        }
-        let kind = match kind_of(entry.file_type()) {
-            Some(kind) => kind,
-            None => {
-                let mode = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
-                kind_of(FileType::from_raw_mode(mode)).ok_or(io::ErrorKind::Unsupported)?
-            }
-        };
-        entries.push((name.to_owned(), kind));
-    }
-    Ok(entries)
-}
-
-fn kind_of(file_type: FileType) -> Option<FileKind> {
-    Some(match file_type {
-        FileType::RegularFile => FileKind::File,
-        FileType::Directory => FileKind::Directory,
-        FileType::Symlink => FileKind::Symlink,
-        FileType::Fifo => FileKind::Fifo,
-        FileType::Socket => FileKind::Socket,
-        FileType::CharacterDevice => FileKind::CharDevice,
-        FileType::BlockDevice => FileKind::BlockDevice,
-        FileType::Unknown => return None,
-    })
 }

@@ -4,7 +4,9 @@ mod columns;
 mod dataset;
 mod diff;
 mod fingerprint;
+mod folder;
 mod hash;
+mod ingest;
 mod listing;
 mod mount;
 mod pool;
@@ -24,6 +26,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Pool(command) => pool::run(&Client::new()?, command),
         Command::Dataset(command) => dataset::run(&Client::new()?, command),
         Command::Version(command) => versions::run(&Client::new()?, command),
+        Command::Ingest { source, dataset } => ingest::run(&Client::new()?, &source, &dataset),
         Command::Hash { paths } => hash::run(&paths),
         Command::Fingerprint { target } => fingerprint::run(&target),
         Command::Volume(command) => volume::run(&Client::new()?, command),

@@ -2,6 +2,7 @@
 
 mod client;
 pub mod devices;
+pub mod ingest;
 mod invocation;
 pub mod protocol;
 mod run_dir;

@@ -73,6 +73,10 @@ pub enum Request {
         at: PathBuf,
         force: bool,
     },
+    /// The connection then carries [more](super::ingest).
+    Ingest {
+        name: String,
+    },
     Version(VersionRequest),
     Volume(super::volumes::VolumeRequest),
     /// Replies with any warnings, and then the daemon exits.
@@ -94,6 +98,7 @@ impl Request {
             Self::Create { .. } | Self::Destroy { .. } => true,
             Self::Volume(request) => *request != super::volumes::VolumeRequest::List,
             Self::Snapshot { .. } | Self::Set { .. } => true,
+            Self::Ingest { .. } => false,
             Self::Version(request) => request.changes_pool(),
         }
     }

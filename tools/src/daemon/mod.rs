@@ -10,6 +10,7 @@ mod destroy;
 mod devices;
 mod exports;
 mod history;
+mod ingest;
 mod launch;
 mod logging;
 mod mountpoints;

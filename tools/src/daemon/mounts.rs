@@ -12,8 +12,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use cenote_engine::{DatasetInfo, DatasetType, Engine};
-use cenote_fuse::{Fences, Mount, MountError};
+use cenote_engine::{DatasetInfo, DatasetType, Engine, Filesystem, ObjectId};
+use cenote_fuse::{Fences, Mount, MountError, Outside};
 
 use super::mountpoints;
 use super::seal::Seal;
@@ -73,6 +73,19 @@ impl Mounts {
     pub fn paths(&self, chosen: impl Fn(&str) -> bool) -> Vec<PathBuf> {
         let placements = self.table.iter().map(|(placement, _)| placement);
         placements.filter(|place| chosen(&place.dataset)).map(|place| place.path.clone()).collect()
+    }
+
+    pub fn outside(&self, filesystem: &Filesystem) -> Option<Outside> {
+        self.table.iter().find_map(|(_, mount)| mount.outside(filesystem))
+    }
+
+    /// Its directories that other datasets are mounted on.
+    pub fn covered_in(&self, filesystem: &Filesystem) -> Vec<ObjectId> {
+        let covered = |(placement, _): &(Placement, Mount)| {
+            let (mount, path) = self.around(&placement.path)?;
+            mount.outside(filesystem)?.find(path)
+        };
+        self.table.iter().filter_map(covered).collect()
     }
 
     pub fn report(&self) -> Vec<MountReport> {

@@ -86,6 +86,7 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
             let mount = |mounts: &mut _| datasets::mount(engine, mounts, &name, at);
             reply(stream, service.with_mounts(mount));
         }
+        Request::Ingest { name } => super::ingest::serve(stream, service, &name),
         Request::MountAll => reply(stream, service.mount_all()),
         Request::Unmount { at, force } => {
             reply(

@@ -2,6 +2,7 @@
 
 mod content;
 mod failures;
+mod ingest;
 mod permissions;
 
 use std::fs::File;
