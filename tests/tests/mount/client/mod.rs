@@ -4,6 +4,7 @@ mod content;
 mod failures;
 mod ingest;
 mod permissions;
+mod python;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
