@@ -8,6 +8,7 @@ mod bulk;
 mod cgroup;
 mod chart;
 mod content;
+mod direct;
 mod files;
 mod growth;
 mod mlperf;
@@ -70,7 +71,7 @@ fn compare(options: &Options, scenarios: &[Scenario], content: &Content) -> Resu
     for round in 1..=options.rounds {
         for scenario in scenarios {
             // Entered first, so that the daemon starts inside it.
-            let _limit = (options.confines(scenario.data_bytes))
+            let _limit = (scenario.is_confined)
                 .then(|| MemoryLimit::enter(options.memory_mib * MIB))
                 .transpose()?;
             for &name in &order {
@@ -83,9 +84,15 @@ fn compare(options: &Options, scenarios: &[Scenario], content: &Content) -> Resu
                     eprintln!("round {round}, {name}: {label}: {}", report::figure(figure));
                     report.record(workload, name, figure);
                 };
-                (scenario.steps)(&mut Run { side: &mut *side, options, content, record })
-                    .and_then(|()| side.unmount())
-                    .with_context(|| format!("on {name}"))?;
+                (scenario.steps)(&mut Run {
+                    side: &mut *side,
+                    images: &scratch.images,
+                    options,
+                    content,
+                    record,
+                })
+                .and_then(|()| side.unmount())
+                .with_context(|| format!("on {name}"))?;
             }
         }
         order.reverse();

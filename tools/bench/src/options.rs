@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum, value_parser};
 
+use crate::direct;
+
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 /// The largest single read or write, and so the largest of the small files.
@@ -39,6 +41,14 @@ pub enum Workload {
     CloneLate,
     Replicate,
     Scrub,
+    Ingest,
+    PySmall,
+    PyLoader,
+    PyLarge,
+    PyLargeDisk,
+    PyFile,
+    PyFileDisk,
+    PyModel,
     Scale,
     Changes,
     Hash,
@@ -86,7 +96,7 @@ impl fmt::Display for SideName {
 #[derive(Parser)]
 #[command(after_help = "Example: scripts/bench --only list,epoch --files 20000 --rounds 5")]
 pub struct Options {
-    /// Workloads to run, separated by commas [default: those before scale, but for the late ones]
+    /// Workloads to run, separated by commas [default: those before ingest, but for the late ones]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Workload>,
     /// Run one side only
@@ -176,6 +186,8 @@ pub struct Options {
 
     #[command(flatten)]
     pub volume: VolumeOptions,
+    #[command(flatten)]
+    pub direct: direct::DirectOptions,
 
     /// The limit of the memory cgroup, which also holds the daemon; 0 for no cgroup
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u64).range(..=1 << 30))]
@@ -208,7 +220,10 @@ fn transfer_kib() -> clap::builder::RangedU64ValueParser {
 
 impl Options {
     pub fn wants(&self, workload: Workload) -> bool {
-        self.only.contains(&workload) || self.only.is_empty() && !SLOW.contains(&workload)
+        self.only.contains(&workload)
+            || self.only.is_empty()
+                && !SLOW.contains(&workload)
+                && !direct::WORKLOADS.contains(&workload)
     }
 
     pub fn confines(&self, data_bytes: u64) -> bool {

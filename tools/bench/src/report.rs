@@ -138,6 +138,14 @@ pub fn label(workload: Workload, options: &Options) -> String {
         Workload::MendLarge | Workload::MendSmall | Workload::Degraded | Workload::Contended => {
             unreachable!("these have several rows, and name them")
         }
+        Workload::Ingest
+        | Workload::PySmall
+        | Workload::PyLoader
+        | Workload::PyLarge
+        | Workload::PyLargeDisk
+        | Workload::PyFile
+        | Workload::PyFileDisk
+        | Workload::PyModel => crate::direct::label(workload, options),
         Workload::Scale => {
             format!("Cenote with {} files of {} KiB", options.scale_files, options.scale_file_kib)
         }

@@ -1,11 +1,13 @@
 //! Groups the workloads that share their files into scenarios, each run on a new filesystem.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 
 use crate::content::Content;
+use crate::direct;
 use crate::files::{Stream, Tree};
 use crate::options::Workload::{self, *};
 use crate::options::{KIB, MIB, Options};
@@ -21,8 +23,9 @@ const SNAPSHOTS: u64 = 11;
 const TREE: &str = "tree";
 
 pub struct Scenario {
-    /// How much it stores, which decides the size of the images and the use of the cgroup.
+    /// How much it stores, which decides the size of the images.
     pub data_bytes: u64,
+    pub is_confined: bool,
     pub steps: Steps,
 }
 
@@ -48,11 +51,22 @@ pub fn plan(options: &Options) -> Vec<Scenario> {
         (&[MlperfImages], dataset, mlperf::images),
         (&[MlperfShards], dataset, mlperf::shards),
         (&[MlperfSave, MlperfRestore], dataset, mlperf::checkpoint),
+        (&[Ingest, PySmall, PyLoader], small(options.files), direct::small_files),
+        (
+            &[PyLarge, PyLargeDisk],
+            stored_bytes(options.large_files, options.large_file_kib),
+            direct::large_files,
+        ),
+        (&[PyFile, PyFileDisk], large, direct::one_file),
+        (&[PyModel], direct::model_bytes(options), direct::model),
         (&[Fsync], options.syncs * BLOCK_BYTES, log),
     ];
     all.into_iter()
         .filter(|(workloads, ..)| workloads.iter().any(|&workload| options.wants(workload)))
-        .map(|(_, data_bytes, steps)| Scenario { data_bytes, steps })
+        .map(|(workloads, data_bytes, steps)| {
+            let is_direct = direct::WORKLOADS.contains(&workloads[0]) && options.memory_mib > 0;
+            Scenario { data_bytes, is_confined: is_direct || options.confines(data_bytes), steps }
+        })
         .collect()
 }
 
@@ -90,6 +104,7 @@ pub fn snapshot_milliseconds(side: &dyn Side, prefix: &str) -> Result<f64> {
 /// One side's turn at a scenario.
 pub struct Run<'a> {
     pub side: &'a mut dyn Side,
+    pub images: &'a [PathBuf],
     pub options: &'a Options,
     pub content: &'a Content,
     pub record: &'a mut dyn FnMut(Workload, f64),

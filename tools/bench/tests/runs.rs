@@ -103,6 +103,23 @@ fn upkeep_is_set_beside_what_bounds_it() {
 }
 
 #[test]
+fn the_direct_client_is_set_beside_pythons_own_readers() {
+    let scratch = env!("CARGO_TARGET_TMPDIR");
+    let (python, model) = (format!("{scratch}/../torch/bin/python"), format!("{scratch}/model"));
+    let header = r#"{"x":{"dtype":"U8","shape":[3],"data_offsets":[0,3]}}"#;
+    fs::write(&model, [&(header.len() as u64).to_le_bytes(), header.as_bytes(), b"abc"].concat())
+        .unwrap();
+    let only = "ingest,py-small,py-loader,py-large,py-large-disk,py-file,py-file-disk,py-model";
+    // PyTorch's libraries could fill a cgroup, if this is the first to load them.
+    let arguments =
+        format!("--rounds 1 --readers 1 --python-threads 2 --memory-mib 0 --only {only}");
+    let bench = Bench::start_with(&arguments, ["--python", &python, "--model", &model]);
+    let table = bench.finish().unwrap();
+    assert_eq!(table.matches("/s) | ").count(), 8, "{table}");
+    assert!(!table.contains("| - |"), "{table}");
+}
+
+#[test]
 fn an_interrupt_releases_everything() {
     for side in ["btrfs", "cenote"] {
         // After the first figure the side is mounted, and stays so for its snapshots.

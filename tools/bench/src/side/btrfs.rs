@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use cenote_loop::{LoopDevice, Settings};
 
 use super::{DATASET, Mirror, Side};
+use crate::options::SideName;
 use crate::process::{run, warn};
 use crate::scratch::Scratch;
 
@@ -58,6 +59,10 @@ impl<'a> Btrfs<'a> {
 }
 
 impl Side for Btrfs<'_> {
+    fn name(&self) -> SideName {
+        SideName::Btrfs
+    }
+
     fn root(&self) -> PathBuf {
         self.mount_point.join(DATASET)
     }
@@ -98,6 +103,11 @@ impl Side for Btrfs<'_> {
     fn compress(&mut self) -> Result<()> {
         self.compression = "lzo";
         self.make_cold()
+    }
+
+    fn copy_in(&self, folder: &Path) -> Result<()> {
+        run(Command::new("cp").arg("-aT").arg(folder).arg(self.root()))?;
+        self.sync()
     }
 
     fn scrub(&self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -12,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::{DATASET, Mirror, Side};
 use crate::files::require_mount;
-use crate::options::{KIB, Options};
+use crate::options::{KIB, Options, SideName};
 use crate::process::{run, warn};
 use crate::scratch::Scratch;
 
@@ -98,6 +98,10 @@ impl<'a> Cenote<'a> {
 }
 
 impl Side for Cenote<'_> {
+    fn name(&self) -> SideName {
+        SideName::Cenote
+    }
+
     fn root(&self) -> PathBuf {
         self.scratch.mount_point.join(DATASET)
     }
@@ -138,6 +142,10 @@ impl Side for Cenote<'_> {
     /// It does so by default.
     fn compress(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    fn copy_in(&self, folder: &Path) -> Result<()> {
+        run(self.command(&["ingest"]).arg(folder).arg(format!("{POOL}/{DATASET}"))).map(drop)
     }
 
     fn scrub(&self) -> Result<()> {

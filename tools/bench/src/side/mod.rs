@@ -4,7 +4,7 @@ mod btrfs;
 mod cenote;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ pub use btrfs::Btrfs;
 pub use cenote::Cenote;
 
 use crate::files::require_mount;
+use crate::options::SideName;
 use crate::process::check_interrupt;
 
 /// The dataset or subvolume that holds the files.
@@ -27,6 +28,7 @@ pub trait Mirror: Side {
 
 /// A mounted two-way mirror. Dropping it releases everything it holds.
 pub trait Side {
+    fn name(&self) -> SideName;
     /// Where the dataset's files are.
     fn root(&self) -> PathBuf;
     fn mount(&mut self) -> Result<()>;
@@ -40,6 +42,8 @@ pub trait Side {
     fn mount_snapshot(&self, name: &str) -> Result<PathBuf>;
     /// Has new files compressed by the side's fast codec.
     fn compress(&mut self) -> Result<()>;
+    /// Copies what a folder holds into the dataset, and makes it durable.
+    fn copy_in(&self, folder: &Path) -> Result<()>;
     fn scrub(&self) -> Result<()>;
 
     fn sync(&self) -> Result<()> {
