@@ -8,6 +8,7 @@ mod unprivileged;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use fuser::{Config, Session};
 use rustix::io::Errno;
@@ -124,8 +125,11 @@ pub fn thread_count() -> usize {
     (2 * core_count()).clamp(MIN_THREADS, MAX_THREADS)
 }
 
+/// Asking reads the control group's files, so it is done once.
 pub fn core_count() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 fn unmount(entry: &Entry, force: bool) -> io::Result<()> {

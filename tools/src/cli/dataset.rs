@@ -8,6 +8,7 @@ use super::{Format, Query};
 use crate::properties::{self, Setting};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Make a filesystem, mounted below its parent, or a volume
     #[command(after_help = "Examples:

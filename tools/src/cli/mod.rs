@@ -85,7 +85,7 @@ pub enum Field {
     Source,
 }
 
-/// What `get` and `pool get` share.
+// What `get` and `pool get` share.
 #[derive(Args)]
 pub struct Query {
     #[command(flatten)]
@@ -120,6 +120,19 @@ mod tests {
     use clap::CommandFactory;
 
     use super::*;
+
+    /// A subcommand's arguments are added only when it is chosen, which starts every command
+    /// sooner. A doc comment on their struct would then replace the subcommand's own.
+    #[test]
+    fn no_command_changes_its_description_when_chosen() {
+        let mut pending = vec![Command::command()];
+        while let Some(mut command) = pending.pop() {
+            pending.extend(command.get_subcommands().cloned());
+            let before = command.get_about().cloned();
+            command.build();
+            assert_eq!(command.get_about(), before.as_ref());
+        }
+    }
 
     #[test]
     fn every_command_has_an_example_that_parses() {

@@ -9,6 +9,7 @@ use crate::properties::{self, Setting};
 use crate::text::size;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Make a pool on block devices or image files, and mount it
     #[command(after_help = "Examples:

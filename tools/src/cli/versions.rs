@@ -6,6 +6,7 @@ use crate::control::versions::Reach;
 use crate::properties::{self, Setting};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Make a writable branch of a snapshot, which shares its data
     #[command(after_help = "Example:\n  cenote clone tank/data@v1 tank/try")]

@@ -85,7 +85,10 @@ fn create(
 /// The snapshot `name` and, if `recursive`, one of its name in every descendant.
 fn spread(client: &Client, name: &str, recursive: bool) -> Result<Vec<String>> {
     let (root, label) = names::split_snapshot(name)?;
-    let mut datasets = client.datasets(root, if recursive { usize::MAX } else { 0 }, false)?;
+    if !recursive {
+        return Ok(vec![name.to_owned()]);
+    }
+    let mut datasets = client.datasets(root, usize::MAX, false)?;
     datasets.retain(|dataset| !dataset.is_incomplete || dataset.name == root);
     Ok(datasets.iter().map(|dataset| format!("{}@{label}", dataset.name)).collect())
 }

@@ -40,15 +40,14 @@ pub(super) fn with_folders<T>(folders: &[&Path], mount: impl FnOnce() -> Result<
         folders.iter().try_for_each(|folder| made.create_mountpoint(folder)).map(|()| made)
     })?;
     let outcome = mount();
-    let mounted = outcome.is_ok();
-    on_own_mounts(|| {
-        if mounted {
-            made.keep()
-        } else {
-            drop(made)
-        }
-        Ok(())
-    })?;
+    if outcome.is_ok() {
+        made.keep();
+    } else {
+        on_own_mounts(|| {
+            drop(made);
+            Ok(())
+        })?;
+    }
     outcome
 }
 

@@ -215,8 +215,7 @@ impl Mounts {
         let covered = self.step_aside(std::slice::from_ref(&path), false)?;
         // Mounts come back outermost first, so these stay away, and the path leads through them.
         self.reopen(|outer| path.starts_with(outer) && outer != path);
-        let outcome = self.attach(Placement { dataset, path });
-        self.record(None);
+        let outcome = self.attach(Placement { dataset, path }).inspect_err(|_| self.record(None));
         self.restore(covered, outcome)
     }
 
