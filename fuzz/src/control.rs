@@ -8,6 +8,7 @@ use cenote::control::devices::{DeviceRequest, JobAction};
 use cenote::control::protocol::{
     CacheSize, Call, Invocation, MountReport, PoolReport, Reply, Request, receive, send,
 };
+use cenote::control::versions::VersionRequest;
 use cenote_engine::{Damage, DatasetInfo, Engine, JobKind, Listing, Owner};
 use cenote_pool::ImportOptions;
 use cenote_tests::image::Specimen;
@@ -65,6 +66,15 @@ fn carry_out(request: Request) {
         Request::Snapshot { names } => &move |engine| engine.snapshot(names),
         Request::Destroy { names, .. } => &move |engine| engine.destroy_datasets(names),
         Request::Set { name, changes } => &move |engine| engine.set_properties(name, changes),
+        Request::Version(VersionRequest::Clone { snapshot, name, settings, .. }) => {
+            &move |engine| engine.clone_snapshot(snapshot, name, settings)
+        }
+        Request::Version(VersionRequest::Hold { tag, snapshots }) => {
+            &move |engine| engine.hold(tag, snapshots)
+        }
+        Request::Version(VersionRequest::Bookmark { source, name }) => {
+            &move |engine| engine.bookmark(source, name)
+        }
         _ => return,
     };
     let (disks, engine) = open_pool();
@@ -102,6 +112,20 @@ pub fn seeds() -> Vec<Vec<u8>> {
             name: text("tank/plain"),
             changes: vec![(text("compression"), Some(text("off"))), (text("user:note"), None)],
         },
+        Request::Version(VersionRequest::Clone {
+            snapshot: text("tank@old"),
+            name: text("tank/branch"),
+            parents: false,
+            settings: vec![(text("quota"), text("1000000"))],
+        }),
+        Request::Version(VersionRequest::Hold {
+            tag: text("a"),
+            snapshots: vec![text("tank@old")],
+        }),
+        Request::Version(VersionRequest::Bookmark {
+            source: text("tank@old"),
+            name: text("tank#a"),
+        }),
         Request::Mount { name: text("tank"), at: Some("/mnt".into()) },
         Request::MountAll,
         Request::Unmount { at: "/mnt".into(), force: true },

@@ -58,13 +58,14 @@ pub(super) fn receive(service: &Service, control: &UnixStream, request: Receive)
     let mut stream = Stream::accept(control, Event::Ready(Vec::new()))?;
     let root = names::filesystem(&target);
     let mut host = Host { service, root, force_unmount, new: Vec::new(), trouble: None };
+    let tokens = host.tokens();
     let outcome = service.engine.receive(&target, &options, &mut stream, &mut host);
     // Not sooner, because making a mount point changes the filesystem that it lies in.
     let mounted = if mount { host.mount_new() } else { Ok(()) };
     if let Some(trouble) = host.trouble {
         return Err(trouble);
     }
-    let received = outcome.map_err(|error| host.explain(error))?;
+    let received = outcome.map_err(|error| host.explain(error, &tokens))?;
     mounted.map(|()| Event::Done { bytes: stream.bytes, received })
 }
 
@@ -126,14 +127,19 @@ impl Host<'_> {
         })
     }
 
-    fn explain(&self, error: Error) -> anyhow::Error {
-        let saved = datasets::tree(&self.service.engine, self.root).unwrap_or_default();
-        match saved.into_iter().find_map(|dataset| dataset.resume_token) {
-            Some(token) if matches!(error, Error::BadStream(_)) => anyhow!(
+    fn tokens(&self) -> Vec<String> {
+        let all = datasets::tree(&self.service.engine, self.root).unwrap_or_default();
+        all.into_iter().filter_map(|dataset| dataset.resume_token).collect()
+    }
+
+    /// The tokens from `before` this receive belong to other transfers.
+    fn explain(&self, error: Error, before: &[String]) -> anyhow::Error {
+        match self.tokens().into_iter().find(|token| !before.contains(token)) {
+            Some(token) => anyhow!(
                 "{error}; the partially received snapshot is saved, and `cenote send -t {token}` \
                  on the sending side continues it"
             ),
-            _ => error.into(),
+            None => error.into(),
         }
     }
 }
