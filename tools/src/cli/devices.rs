@@ -161,7 +161,7 @@ pub struct Pools {
     pub pools: Vec<String>,
 }
 
-/// What `scrub` and `rebalance` share.
+// What `scrub` and `rebalance` share.
 #[derive(Args)]
 pub struct Routine {
     /// Wait for the end, and fail unless all went well
@@ -184,7 +184,7 @@ pub struct Several {
     pub devices: Vec<String>,
 }
 
-/// What every command that takes new devices shares.
+// What every command that takes new devices shares.
 #[derive(Args)]
 pub struct Newcomers {
     /// Overwrite devices that hold data, and accept less redundancy than the pool has
