@@ -7,7 +7,7 @@ use cenote_pool::{Pool, Result, Txg};
 use crate::format::items::Record;
 use crate::format::key::Key;
 use crate::format::node::TreeRoot;
-use crate::tree::{Comparison, Item, Step, Uncached};
+use crate::tree::{Comparison, Item, Place, Step, Uncached};
 
 #[derive(Clone)]
 pub enum Base {
@@ -25,29 +25,33 @@ pub struct Changes {
     since: Option<Txg>,
     /// Keys that the snapshot lacks, and the base has or may have.
     gap: Option<Range<Key>>,
+    /// The subtree just passed, if it is older than the bookmark.
+    last_kept: Option<Place>,
+    from: Key,
 }
 
 impl Changes {
     pub fn new(pool: &Pool, base: &Base, tree: &TreeRoot, from: Key) -> Self {
         let (source, keys) = (Uncached(pool), from..Key::MAX);
-        match *base {
-            Base::Tree(ref old) => Self {
-                comparison: Comparison::new(&source, old, tree, keys),
-                since: None,
-                gap: None,
-            },
-            Base::Commit(txg) => {
-                let comparison = Comparison::since(&source, txg, tree, keys.clone());
-                Self { comparison, since: Some(txg), gap: Some(keys) }
-            }
-        }
+        let (comparison, since) = match *base {
+            Base::Tree(ref old) => (Comparison::new(&source, old, tree, keys), None),
+            Base::Commit(txg) => (Comparison::since(&source, txg, tree, keys), Some(txg)),
+        };
+        Self { comparison, since, gap: since.map(|_| from..Key::MAX), last_kept: None, from }
     }
 
-    /// Ends the gap at keys that the snapshot has.
-    fn end_gap(&mut self, kept: Range<Key>) -> Option<Range<Key>> {
+    /// Ends the gap at a key that the snapshot has.
+    fn end_gap(&mut self, kept: Key) -> Option<Range<Key>> {
         let gap = self.gap.take()?;
-        self.gap = self.since.map(|_| kept.end.max(gap.start)..Key::MAX);
-        Some(gap.start..gap.end.min(kept.start)).filter(|gap| !gap.is_empty())
+        Some(gap.start..gap.end.min(kept)).filter(|gap| !gap.is_empty())
+    }
+
+    /// Starts a gap where the subtrees that were just passed end.
+    fn leave_kept(&mut self, source: &Uncached<'_>) -> Result<()> {
+        if let Some(place) = self.last_kept.take() {
+            self.gap = Some(place.last_key(source)?.successor().max(self.from)..Key::MAX);
+        }
+        Ok(())
     }
 
     pub fn next(&mut self, pool: &Pool) -> Result<Option<Outgoing>> {
@@ -55,12 +59,11 @@ impl Changes {
         while let Some(step) = self.comparison.step(&source) {
             let outgoing = match step {
                 Step::Node { opened, .. } => opened.map(|()| (None, None))?,
+                // Nothing was deleted between two such subtrees: see `tree::merge`.
                 Step::Shared { place, .. } => {
-                    let last = self.since.map(|_| place.last_key(&source)).transpose()?;
-                    (
-                        self.end_gap(place.keys.start..last.map_or(place.keys.end, Key::successor)),
-                        None,
-                    )
+                    let gap = self.end_gap(place.keys.start);
+                    self.last_kept = self.since.map(|_| place);
+                    (gap, None)
                 }
                 Step::Item { key, new: None, .. } => {
                     self.gap =
@@ -73,13 +76,17 @@ impl Changes {
                     };
                     let is_kept = self.since.is_some_and(is_old)
                         || old.is_some_and(|old| old.value() == new.value());
-                    (self.end_gap(key..key.successor()), (!is_kept).then_some((key, new)))
+                    self.leave_kept(&source)?;
+                    let gap = self.end_gap(key);
+                    self.gap = self.since.map(|_| key.successor()..Key::MAX);
+                    (gap, (!is_kept).then_some((key, new)))
                 }
             };
             if !matches!(outgoing, (None, None)) {
                 return Ok(Some(outgoing));
             }
         }
+        self.leave_kept(&source)?;
         Ok(self.gap.take().filter(|gap| !gap.is_empty()).map(|gap| (Some(gap), None)))
     }
 }

@@ -97,6 +97,11 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Whether a leaf has been begun.
+    pub fn has_items(&self) -> bool {
+        self.levels.first().is_some_and(|pending| !pending.slots.is_empty())
+    }
+
     /// Whether keeping a subtree of this level whole would leave a node before it too small.
     pub fn wants_company(&self, level: u8) -> bool {
         let mut below = self.levels.iter().take(usize::from(level) + 1);

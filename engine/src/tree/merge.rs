@@ -1,4 +1,8 @@
 //! Merges sorted changes into a tree, rewriting only the nodes on their paths.
+//!
+//! A deleted key always lies in or next to a leaf that was written with the deletion or later,
+//! unless it lies beyond the last leaf. So nothing was deleted between two neighbouring leaves
+//! since both were born, which a stream from a bookmark relies on.
 
 use std::ops::Range;
 
@@ -27,6 +31,8 @@ struct Merge<'a, S> {
     edits: Edits<'a>,
     builder: Builder<'a>,
     on_drop: &'a mut dyn FnMut(Dropped<'_>),
+    /// Leaves have gone with no new one in their place, so the next must be rewritten.
+    is_after_gap: bool,
 }
 
 pub fn merge<'a, S: NodeSource<Error = Error>>(
@@ -41,7 +47,7 @@ pub fn merge<'a, S: NodeSource<Error = Error>>(
         return Ok(root.clone());
     }
     let builder = Builder::new(sink, node_bytes, root.nodes);
-    let mut merge = Merge { source, edits, builder, on_drop };
+    let mut merge = Merge { source, edits, builder, on_drop, is_after_gap: false };
     if let Some(top) = Place::top(root) {
         merge.subtree(&top, true)?;
     }
@@ -73,7 +79,7 @@ impl<S: NodeSource<Error = Error>> Merge<'_, S> {
         let cleared = self.cleared_from(keys.start).filter(|range| range.start < keys.end).cloned();
         let has_items = self.edits.items.first().is_some_and(|edit| edit.0 < keys.end);
         let is_touched = is_top || has_items || cleared.is_some();
-        let node = (is_touched || self.builder.wants_company(place.level))
+        let node = (is_touched || self.is_after_gap || self.builder.wants_company(place.level))
             .then(|| place.load(self.source));
         let node = match node {
             Some(Ok(node)) => Some(node),
@@ -89,6 +95,7 @@ impl<S: NodeSource<Error = Error>> Merge<'_, S> {
         };
         self.builder.nodes.remove(&place.pointer);
         (self.on_drop)(Dropped::Node(&place.pointer));
+        let is_lowest = place.level == 0 || node.is_none();
         match node {
             Some(node) if place.level == 0 => self.leaf(&node)?,
             Some(node) => {
@@ -98,7 +105,11 @@ impl<S: NodeSource<Error = Error>> Merge<'_, S> {
             }
             None => {}
         }
-        self.insert_before(keys.end)
+        self.insert_before(keys.end)?;
+        if is_lowest {
+            self.is_after_gap = !self.builder.has_items();
+        }
+        Ok(())
     }
 
     fn leaf(&mut self, leaf: &Node) -> Result<()> {

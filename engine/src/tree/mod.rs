@@ -16,5 +16,5 @@ pub use build::{Edit, NodeSink};
 pub use compare::{Comparison, Item, Step};
 pub use merge::{Dropped, Edits, merge};
 pub use search::{first_in, leaf_for, scan};
-pub use source::{Cached, NodeSource, Uncached};
+pub use source::{Cached, NodeSource, Place, Uncached};
 pub use walk::{Visit, Walk};
