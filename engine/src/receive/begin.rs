@@ -50,10 +50,12 @@ impl Receiver<'_> {
         let namesake =
             target.and_then(|target| catalogue.child(target, DatasetKind::Snapshot, &to.snapshot));
         let is_there = namesake.is_some_and(|id| catalogue.record(id).guid == header.point.guid);
-        if is_there && (header.point.from_guid != 0 || header.has(Header::ONE_OF_SEVERAL)) {
+        // After the first, one that is there is about to be displaced, or else in the way.
+        let is_first = self.find(&to.filesystem).is_none();
+        let may_skip = header.point.from_guid != 0 || header.has(Header::ONE_OF_SEVERAL);
+        if is_there && is_first && may_skip {
             return Ok(None);
         }
-        let is_first = self.find(&to.filesystem).is_none();
         drop(catalogue);
         if is_first && target.is_none() && self.options.naming == Naming::WithoutPool {
             self.make_parents(&to.filesystem)?;

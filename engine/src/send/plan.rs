@@ -89,26 +89,29 @@ fn chain(
 }
 
 /// The snapshot named like `last` in each filesystem below its own, with the base it has there.
+/// Filesystems that were made after it have none, and are left out.
 fn below(catalogue: &Catalogue, from: Option<DatasetId>, last: DatasetId) -> Result<Vec<Link>> {
     let namesake = |filesystem, like| {
         let like: &DatasetRecord = catalogue.record(like);
         catalogue.child(filesystem, like.kind, &like.name)
     };
-    let filesystems = catalogue.subtree(catalogue.record(last).parent).into_iter().skip(1);
-    let filesystems =
-        filesystems.filter(|&id| catalogue.record(id).kind == DatasetKind::Filesystem);
-    let link = |filesystem| match namesake(filesystem, last) {
-        Some(last) => {
+    let (top, txg) = catalogue.moment(last);
+    let children = |parent| catalogue.children(parent, DatasetKind::Filesystem);
+    let (mut waiting, mut links) = (VecDeque::from_iter(children(top)), Vec::new());
+    while let Some(filesystem) = waiting.pop_front() {
+        if let Some(last) = namesake(filesystem, last) {
             let from = from.and_then(|from| namesake(filesystem, from));
-            Ok((from.filter(|&from| catalogue.comes_before(from, last)), last))
+            links.push((from.filter(|&from| catalogue.comes_before(from, last)), last));
+            waiting.extend(children(filesystem));
+        } else if catalogue.record(filesystem).created_txg < txg {
+            return Err(Error::Rejected(format!(
+                "snapshot {}@{} does not exist; take snapshots with -r to send them with -R",
+                catalogue.full_name(filesystem),
+                catalogue.record(last).name
+            )));
         }
-        None => Err(Error::Rejected(format!(
-            "snapshot {}@{} does not exist; take snapshots with -r to send them with -R",
-            catalogue.full_name(filesystem),
-            catalogue.record(last).name
-        ))),
-    };
-    filesystems.map(link).collect()
+    }
+    Ok(links)
 }
 
 /// Parents go first, and a clone follows its origin. One whose origin is not sent, or cannot be
