@@ -18,6 +18,7 @@ impl Tree {
     /// Applies an operation that has no [refusals](Self::refusals). The engine chooses ids, so a
     /// creation is told the one it got.
     pub fn apply(&mut self, operation: &Operation, now: Timestamp, created: Option<ObjectId>) {
+        self.operations += 1;
         let mut change = Change { tree: self, now };
         match operation {
             Operation::Create { at, named, file } => {

@@ -1,48 +1,75 @@
 //! A pool's datasets and snapshots, each with the moments of its history that a crash may leave.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cenote_engine::{Error, Owner, Timestamp};
+use cenote_engine::Timestamp;
 
+use super::commands::Command;
+use super::listing::Observed;
 use super::tree::Tree;
 
-/// A change to the set of datasets: atomic, and durable with all before it once it returns.
-#[derive(Clone, Debug)]
-pub enum Command {
-    Create { name: String, properties: Vec<(String, String)> },
-    Snapshot(Vec<String>),
-    Destroy(Vec<String>),
-    SetProperty { name: String, property: String, value: Option<String> },
-}
-
+/// A filesystem or a snapshot.
 #[derive(Clone, Debug)]
 pub struct Dataset {
     /// Every state from the last one known to be durable to the present. Never empty.
     history: Vec<Tree>,
     /// The state that the frozen transaction group holds, or an earlier one.
     frozen: Option<usize>,
+    /// Nothing has happened to it since a commit. A sync is not one.
+    is_committed: bool,
+    /// Rises with each dataset made, and stays with it under any name.
+    pub serial: u64,
+    /// The serial of the snapshot that this one is a received copy of, or else its own.
+    pub guid: u64,
+    /// The serial of the snapshot that it is a clone of.
+    pub origin: Option<u64>,
     /// Only those set here, not those inherited.
     pub properties: BTreeMap<String, String>,
+    /// Those that came in a stream.
+    pub received: BTreeMap<String, String>,
+    pub holds: BTreeSet<String>,
+    pub is_destroy_deferred: bool,
 }
 
-#[derive(Clone, Debug)]
+/// The guid and the serial of the snapshot that it was made of.
+#[derive(Clone, Copy, Debug)]
+pub struct Bookmark {
+    pub guid: u64,
+    pub serial: u64,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Model {
     /// Filesystems and snapshots, by full name.
     pub datasets: BTreeMap<String, Dataset>,
+    pub bookmarks: BTreeMap<String, Bookmark>,
+    last_serial: u64,
 }
 
 impl Dataset {
-    pub fn new(tree: Tree, properties: BTreeMap<String, String>) -> Self {
-        Self { history: vec![tree], frozen: None, properties }
-    }
-
     pub fn tree(&self) -> &Tree {
         &self.history[self.history.len() - 1]
+    }
+
+    /// What is set on it, or else came in a stream.
+    pub fn own_properties(&self) -> BTreeMap<String, String> {
+        self.received.clone().into_iter().chain(self.properties.clone()).collect()
+    }
+
+    fn own_property(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).or(self.received.get(name)).map(String::as_str)
+    }
+
+    /// The ids of the files that this discards may never come back.
+    pub(super) fn replace_tree(&mut self, mut tree: Tree) {
+        tree.retire_ids_of(self.tree());
+        *self.advance() = tree;
     }
 
     /// Starts the next moment, as a copy of the present.
     pub fn advance(&mut self) -> &mut Tree {
         let next = self.history.len();
+        self.is_committed = false;
         self.history.push(self.tree().clone());
         &mut self.history[next]
     }
@@ -80,13 +107,102 @@ impl Dataset {
 
 impl Model {
     pub fn new(pool: &str, properties: &[(String, String)], now: Timestamp) -> Self {
-        let mut model = Self { datasets: BTreeMap::new() };
+        let mut model = Self::default();
         model.apply(&Command::Create { name: pool.into(), properties: properties.into() }, now);
         model
     }
 
+    pub(super) fn add(&mut self, name: &str, tree: Tree) -> &mut Dataset {
+        self.last_serial += 1;
+        self.datasets.entry(name.into()).or_insert(Dataset {
+            history: vec![tree],
+            frozen: None,
+            is_committed: false,
+            serial: self.last_serial,
+            guid: self.last_serial,
+            origin: None,
+            properties: BTreeMap::new(),
+            received: BTreeMap::new(),
+            holds: BTreeSet::new(),
+            is_destroy_deferred: false,
+        })
+    }
+
     pub fn dataset(&mut self, name: &str) -> &mut Dataset {
         self.datasets.get_mut(name).expect("the dataset exists")
+    }
+
+    pub fn exists(&self, name: &str) -> bool {
+        self.datasets.contains_key(name) || self.bookmarks.contains_key(name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> + Clone {
+        self.datasets.keys().chain(self.bookmarks.keys())
+    }
+
+    /// Of a snapshot or a bookmark: where it stands in its filesystem's history.
+    pub fn mark(&self, name: &str) -> Option<Bookmark> {
+        let of_snapshot = |at: &Dataset| Bookmark { guid: at.guid, serial: at.serial };
+        self.datasets.get(name).map(of_snapshot).or(self.bookmarks.get(name).copied())
+    }
+
+    /// Oldest first.
+    pub fn snapshots(&self, filesystem: &str) -> Vec<String> {
+        let is_own = |name: &&String| name.contains('@') && filesystem_of(name) == filesystem;
+        let mut names = Vec::from_iter(self.datasets.keys().filter(is_own).cloned());
+        names.sort_by_key(|name| self.datasets[name].serial);
+        names
+    }
+
+    pub fn origin(&self, filesystem: &str) -> Option<&String> {
+        let origin = self.datasets.get(filesystem)?.origin?;
+        self.datasets.iter().find_map(|(name, at)| (at.serial == origin).then_some(name))
+    }
+
+    pub fn clones(&self, snapshot: &str) -> Vec<String> {
+        let Some(snapshot) = self.datasets.get(snapshot) else { return Vec::new() };
+        let clones = self.datasets.iter().filter(|(_, at)| at.origin == Some(snapshot.serial));
+        clones.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The snapshots that a filesystem or snapshot descends from, through origins, oldest first.
+    pub fn ancestors(&self, name: &str) -> Vec<String> {
+        let filesystem = filesystem_of(name);
+        let mut all = self
+            .origin(filesystem)
+            .map_or(Vec::new(), |origin| [self.ancestors(origin), vec![origin.clone()]].concat());
+        all.extend(self.snapshots(filesystem).into_iter().take_while(|other| other != name));
+        all
+    }
+
+    /// The snapshots and bookmarks of the same filesystem that are younger than `snapshot`.
+    pub fn later(&self, snapshot: &str) -> Vec<String> {
+        let serial = self.mark(snapshot).map_or(u64::MAX, |mark| mark.serial);
+        self.marks_after(filesystem_of(snapshot), serial)
+    }
+
+    pub(super) fn marks_after(&self, filesystem: &str, serial: u64) -> Vec<String> {
+        let marks =
+            self.names().filter(|&name| name != filesystem && filesystem_of(name) == filesystem);
+        marks.filter(|name| self.mark(name).is_some_and(|at| at.serial > serial)).cloned().collect()
+    }
+
+    /// Whether it is a snapshot whose deferred destroy is due.
+    pub fn is_ripe(&self, name: &str) -> bool {
+        self.datasets.get(name).is_some_and(|at| at.is_destroy_deferred && at.holds.is_empty())
+            && self.clones(name).is_empty()
+    }
+
+    /// Adds all that lies below them, and with `clones` all that was cloned from any of that.
+    pub fn with_dependents(&self, mut names: Vec<String>, clones: bool) -> Vec<String> {
+        for index in 0.. {
+            let Some(name) = names.get(index) else { break };
+            let below = self.names().filter(|other| parent(other) == Some(name)).cloned();
+            let found = below.chain(self.clones(name).into_iter().filter(|_| clones));
+            let new = Vec::from_iter(found.filter(|other| !names.contains(other)));
+            names.extend(new);
+        }
+        names
     }
 
     pub fn is_read_only(&self, name: &str) -> bool {
@@ -95,11 +211,25 @@ impl Model {
 
     /// The value that is set on a dataset or its nearest ancestor.
     pub fn property(&self, name: &str, property: &str) -> Option<&str> {
-        let local = self.datasets[name].properties.get(property).map(String::as_str);
+        let local = self.datasets[name].own_property(property);
         local.or_else(|| self.property(parent(name)?, property))
     }
 
+    /// Whether a quota limits the dataset, or for `None` any dataset.
+    pub fn has_quota(&self, name: Option<&str>) -> bool {
+        self.datasets.iter().any(|(other, dataset)| {
+            let is_set = |property| dataset.own_property(property).is_some_and(|at| at != "0");
+            (is_set("quota") && name.is_none_or(|name| is_within(name, other)))
+                || (is_set("refquota") && name.is_none_or(|name| name == other))
+        })
+    }
+
+    pub fn is_committed(&self) -> bool {
+        self.datasets.values().all(|dataset| dataset.is_committed)
+    }
+
     pub fn commit(&mut self) {
+        self.datasets.values_mut().for_each(|dataset| dataset.is_committed = true);
         self.datasets.values_mut().for_each(Dataset::make_durable);
     }
 
@@ -116,82 +246,30 @@ impl Model {
         }
     }
 
-    /// Every reason why `command` must fail; empty if it must succeed, space permitting.
-    pub fn refusals(&self, command: &Command) -> Vec<Error> {
-        let exists = |name: &str| self.datasets.contains_key(name);
-        let has_parent = |name: &str| parent(name).is_some_and(exists);
-        let reasons = match command {
-            Command::Create { name, .. } => {
-                vec![(exists(name), Error::DatasetExists), (!has_parent(name), Error::NoParent)]
-            }
-            Command::Snapshot(names) => vec![
-                (names.iter().any(|name| exists(name)), Error::DatasetExists),
-                (!names.iter().all(|name| has_parent(name)), Error::NoDataset),
-            ],
-            Command::Destroy(names) => {
-                let named = |name: &str| names.iter().any(|other| other == name);
-                let bereft = |name: &String| !named(name) && parent(name).is_some_and(named);
-                vec![
-                    (!names.iter().all(|name| exists(name)), Error::NoDataset),
-                    (self.datasets.keys().any(bereft), Error::HasChildren),
-                ]
-            }
-            Command::SetProperty { name, .. } => vec![(!exists(name), Error::NoDataset)],
-        };
-        reasons.into_iter().filter_map(|(applies, error)| applies.then_some(error)).collect()
-    }
-
-    /// Applies a command that has no [refusals](Self::refusals).
-    pub fn apply(&mut self, command: &Command, now: Timestamp) {
-        self.commit();
-        match command {
-            Command::Create { name, properties } => {
-                let tree = Tree::new(Owner::default(), now);
-                let properties = properties.iter().cloned().collect();
-                self.datasets.insert(name.clone(), Dataset::new(tree, properties));
-            }
-            Command::Snapshot(names) => {
-                for name in names {
-                    let origin = parent(name).expect("a snapshot has an origin");
-                    let mut tree = self.datasets[origin].tree().clone();
-                    tree.release(|_| true);
-                    self.datasets.insert(name.clone(), Dataset::new(tree, BTreeMap::new()));
-                }
-            }
-            Command::Destroy(names) => self.datasets.retain(|name, _| !names.contains(name)),
-            Command::SetProperty { name, property, value } => {
-                let properties = &mut self.dataset(name).properties;
-                match value {
-                    Some(value) => properties.insert(property.clone(), value.clone()),
-                    None => properties.remove(property),
-                };
-            }
-        }
-    }
-
     /// If a crash may have left `found`, returns the model that carries on from there and the
     /// number of operations undone. Otherwise says what is wrong.
-    pub fn recovered(&self, found: &Self) -> Result<(Self, usize), String> {
-        let (expected, listed) = (self.catalogue(), found.catalogue());
-        if expected != listed {
-            return Err(format!("expected the datasets {expected:?}, found {listed:?}"));
-        }
-        let (mut model, mut undone) = (self.clone(), 0);
+    pub fn recovered(&self, found: &Observed) -> Result<(Self, usize), String> {
+        let (mut model, mut undone) = (self.clone().listed_as(&found.rows)?, 0);
         for (name, dataset) in &mut model.datasets {
-            let tree = found.datasets[name].tree();
-            undone += dataset.recover(tree).map_err(|why| format!("{name} {why}"))?;
+            undone += dataset.recover(&found.trees[name]).map_err(|why| format!("{name} {why}"))?;
         }
         Ok((model, undone))
     }
-
-    fn catalogue(&self) -> Vec<(&String, &BTreeMap<String, String>)> {
-        self.datasets.iter().map(|(name, dataset)| (name, &dataset.properties)).collect()
-    }
 }
 
-/// A snapshot's filesystem, or the filesystem above a filesystem.
-fn parent(name: &str) -> Option<&str> {
-    name.rsplit_once(['@', '/']).map(|(parent, _)| parent)
+/// The filesystem of a snapshot or bookmark, or the filesystem above a filesystem.
+pub(super) fn parent(name: &str) -> Option<&str> {
+    name.rsplit_once(['@', '#', '/']).map(|(parent, _)| parent)
+}
+
+/// For a filesystem, itself.
+pub fn filesystem_of(name: &str) -> &str {
+    name.split_once(['@', '#']).map_or(name, |(filesystem, _)| filesystem)
+}
+
+/// Whether `name` is `top`, or anything below it.
+pub fn is_within(name: &str, top: &str) -> bool {
+    name == top || parent(name).is_some_and(|above| is_within(above, top))
 }
 
 #[cfg(test)]
@@ -205,12 +283,12 @@ mod tests {
     fn a_crash_may_leave_any_moment_since_the_last_durable_one() {
         let now = Timestamp::default();
         let mut model = Model::new("tank", &[], now);
-        let mut moments = vec![model.clone()];
+        let mut moments = vec![model.observed()];
         for uid in 1..=4 {
             let changes = SetAttributes { uid: Some(uid), ..SetAttributes::default() };
             let operation = Operation::SetAttributes { id: ObjectId::ROOT, changes };
             model.dataset("tank").advance().apply(&operation, now, None);
-            moments.push(model.clone());
+            moments.push(model.observed());
             if uid == 2 {
                 model.freeze();
             }

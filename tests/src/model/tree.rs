@@ -23,6 +23,8 @@ pub struct Tree {
     pub nodes: BTreeMap<ObjectId, Arc<Node>>,
     /// The ids of freed files, which may never come back.
     retired: Arc<BTreeSet<ObjectId>>,
+    /// How many have led to this moment.
+    pub(super) operations: u64,
 }
 
 impl Node {
@@ -83,7 +85,7 @@ impl Tree {
         let top = NewFile { kind, permissions: 0o755, umask: 0, owner, device: 0, target: b"" };
         let mut root = Node::born(ObjectId::ROOT, &top, now);
         root.attributes.links = 2;
-        Self { nodes: [(ObjectId::ROOT, Arc::new(root))].into(), retired: Arc::default() }
+        Self { nodes: [(ObjectId::ROOT, Arc::new(root))].into(), ..Self::default() }
     }
 
     pub fn find(&self, entry: &Entry) -> Option<&Node> {
@@ -121,6 +123,12 @@ impl Tree {
             }
             !freed
         });
+    }
+
+    /// Keeps the ids of a future that was discarded from being used again.
+    pub(super) fn retire_ids_of(&mut self, future: &Self) {
+        let used = future.nodes.keys().chain(future.retired.iter());
+        Arc::make_mut(&mut self.retired).extend(used);
     }
 
     /// The first difference between the named files of two trees, in words.

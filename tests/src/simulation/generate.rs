@@ -1,4 +1,4 @@
-//! Random operations and commands: mostly valid, and drawn to the edges of records and limits.
+//! Random operations on files: mostly valid, and drawn to the edges of records and limits.
 
 use cenote_engine::{
     Allocate, FileKind, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_XATTR_BYTES, ObjectId, Owner,
@@ -7,21 +7,21 @@ use cenote_engine::{
 use fastrand::Rng;
 
 use super::plan::Plan;
-use crate::model::{Bytes, Command, Entry, Model, Node, Operation, Template, Tree};
+use crate::model::{Bytes, Entry, Node, Operation, RangeCopy, Template, Tree};
 
 pub const XATTR_NAMES: [&str; 5] =
     ["user.a", "user.b", "user.a.longer.name", "trusted.a", "security.capability"];
-const MAX_DATASETS: usize = 6;
 
 pub struct Generator {
     pub random: Rng,
     record_bytes: usize,
     files: usize,
+    pub(super) datasets: usize,
 }
 
 impl Generator {
     pub fn new(random: Rng, plan: &Plan) -> Self {
-        Self { random, record_bytes: plan.record_bytes, files: plan.files }
+        Self { random, record_bytes: plan.record_bytes, files: plan.files, datasets: plan.datasets }
     }
 
     pub fn one_in(&mut self, chances: u32) -> bool {
@@ -33,7 +33,7 @@ impl Generator {
         self.random.choice(items)
     }
 
-    fn among<T: Copy>(&mut self, items: &[T]) -> T {
+    pub(super) fn among<T: Copy>(&mut self, items: &[T]) -> T {
         items[self.random.usize(..items.len())]
     }
 
@@ -125,6 +125,19 @@ impl Generator {
             }
             _ => self.creation(tree),
         }
+    }
+
+    /// Mostly of whole records, which are the ones that can be shared.
+    pub fn copy(&mut self, tree: &Tree) -> RangeCopy {
+        let (from, to, record) = (self.file(tree), self.file(tree), self.record_bytes as u64);
+        let [from_offset, to_offset] = [from, to].map(|id| match self.offset(tree, id) {
+            offset if self.one_in(4) => offset,
+            offset => offset / record * record,
+        });
+        let len =
+            if self.one_in(4) { self.length() as u64 } else { self.random.u64(1..6) * record };
+        let from_offset = if self.one_in(3) { 0 } else { from_offset };
+        RangeCopy { from, from_offset, to, to_offset, len, drop_set_id: self.one_in(4) }
     }
 
     fn allocation(&mut self, tree: &Tree, id: ObjectId) -> Operation {
@@ -244,62 +257,5 @@ impl Generator {
         let mut data = vec![filler; len];
         self.random.fill(&mut data[..noise_len]);
         Bytes(data)
-    }
-
-    /// The name of a filesystem, and now and then of a snapshot.
-    pub fn dataset(&mut self, model: &Model, snapshot_percent: u8) -> String {
-        let snapshot = self.random.u8(..100) < snapshot_percent;
-        let names = model.datasets.keys().filter(|name| name.contains('@') == snapshot);
-        self.pick(names).map_or(Plan::POOL, String::as_str).into()
-    }
-
-    pub fn command(&mut self, model: &Model) -> Command {
-        let name = self.dataset(model, 0);
-        let label = self.random.char('a'..='h');
-        let crowded = model.datasets.len() >= MAX_DATASETS;
-        match self.random.u8(..10) {
-            0 if !crowded => {
-                let (property, value) = self.property();
-                let properties = value.map(|value| (property, value)).into_iter().collect();
-                Command::Create { name: format!("{name}/{label}"), properties }
-            }
-            1..6 if !crowded => {
-                let mut origins = vec![name, self.dataset(model, 0)];
-                origins.dedup();
-                Command::Snapshot(origins.iter().map(|name| format!("{name}@{label}")).collect())
-            }
-            9 => {
-                let (property, value) = self.property();
-                Command::SetProperty { name, property, value }
-            }
-            _ => self.destruction(model),
-        }
-    }
-
-    pub fn destruction(&mut self, model: &Model) -> Command {
-        let top = self.dataset(model, 75);
-        let (whole, extra) = (!self.one_in(5), self.dataset(model, 100));
-        let extra = self.one_in(4).then_some(extra);
-        let chosen = model.datasets.keys().filter(|name| match name.strip_prefix(&top) {
-            _ if *name == Plan::POOL => false,
-            Some(rest) => rest.is_empty() || whole,
-            None => Some(*name) == extra.as_ref(),
-        });
-        let mut names: Vec<String> = chosen.cloned().collect();
-        if names.is_empty() {
-            names.push(format!("{top}/absent"));
-        }
-        self.random.shuffle(&mut names);
-        Command::Destroy(names)
-    }
-
-    fn property(&mut self) -> (String, Option<String>) {
-        let (property, value) = match self.random.u8(..10) {
-            0..3 => ("compression", self.among(&["off", "lz4"])),
-            3..6 => ("recordsize", self.among(&["4096", "8192", "16384", "32768"])),
-            6 => ("readonly", self.among(&["on", "off"])),
-            _ => ("user:note", self.among(&["a", "b"])),
-        };
-        (property.into(), (!self.one_in(4)).then(|| value.into()))
     }
 }

@@ -4,6 +4,8 @@
 //! recovery that must find a state the model allows and a clean `check`. A broken promise is a
 //! panic; [`simulate`] turns it into a [`Failure`] that names the seed.
 
+mod administer;
+mod choose_command;
 mod generate;
 mod hazards;
 mod headers;
@@ -14,11 +16,12 @@ mod recovery;
 mod run;
 mod script;
 mod sweep;
+mod transfers;
 mod twin;
 
 pub use generate::Generator;
 pub use headers::{Area, Headers};
-pub use observe::{perform, read_tree};
+pub use observe::{frames, perform, read_pool, read_rows, read_tree};
 pub use plan::{Plan, Theme};
 pub use recovery::{assert_empty, assert_sound};
 pub use run::Run;

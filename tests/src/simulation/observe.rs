@@ -4,10 +4,12 @@ use std::collections::btree_map;
 use std::sync::Arc;
 
 use cenote_engine::{
-    Attributes, Engine, FileKind, Filesystem, ObjectId, Owner, PropertySource, Result, Seek,
+    Attributes, DatasetType, Engine, FileKind, Filesystem, Listing, ObjectId, Owner,
+    PropertySource, Result, Seek, Sender,
 };
 
-use crate::model::{Command, Dataset, Model, Node, Operation, Tree};
+use super::plan::Plan;
+use crate::model::{Command, Node, Observed, Operation, Row, Rows, Tree, filesystem_of};
 
 /// Small, so that most listings need their cookies.
 const PAGE_ENTRIES: usize = 7;
@@ -54,7 +56,21 @@ pub fn command(engine: &Engine, command: &Command) -> Result<()> {
         Command::SetProperty { name, property, value } => {
             engine.set_properties(name, &[(property.clone(), value.clone())])
         }
+        Command::DestroyDeferred(names) => engine.destroy_deferred(names),
+        Command::Clone { snapshot, name, properties } => {
+            engine.clone_snapshot(snapshot, name, properties)
+        }
+        Command::Promote(name) => engine.promote(name),
+        Command::Rename(pairs) => engine.rename(pairs),
+        Command::Rollback { snapshot, destroying } => engine.rollback(snapshot, destroying),
+        Command::Hold { tag, snapshots } => engine.hold(tag, snapshots),
+        Command::Release { tag, snapshots } => engine.release(tag, snapshots),
+        Command::Bookmark { source, name } => engine.bookmark(source, name),
     }
+}
+
+pub fn frames(mut sender: Sender) -> Result<Vec<Vec<u8>>> {
+    std::iter::from_fn(|| sender.next_frame().transpose()).collect()
 }
 
 /// Everything about one file. Holes are skipped, so one that hides data shows as lost bytes.
@@ -114,14 +130,40 @@ pub fn read_tree(files: &Filesystem) -> Result<Tree> {
     Ok(tree)
 }
 
-/// Every dataset and snapshot, with the properties set on it.
-pub fn read_model(engine: &Engine) -> Result<Model> {
-    let dataset = |info: cenote_engine::DatasetInfo| {
-        let tree = read_tree(&engine.open(&info.name)?)?;
-        let local = info.properties.into_iter().filter_map(|(name, property)| {
-            (property.source == PropertySource::Local).then_some((name, property.value))
+/// Every filesystem, snapshot and bookmark, but no unfinished receive.
+pub fn read_rows(engine: &Engine) -> Rows {
+    let everything = Listing { depth: usize::MAX, snapshots: true, bookmarks: true };
+    let mut all = engine.list(Plan::POOL, everything).expect("listing the pool");
+    let has_saved_receive = all.iter().any(|info| info.resume_token.is_some());
+    all.retain(|info| !info.is_incomplete);
+    let rows = all.iter().enumerate().map(|(index, info)| {
+        let from = |source: PropertySource| {
+            let own = info.properties.iter().filter(|(_, property)| property.source == source);
+            own.map(|(name, property)| (name.clone(), property.value.clone())).collect()
+        };
+        let earlier = all[..index].iter().rfind(|other| {
+            [info.kind, other.kind] == [DatasetType::Snapshot; 2]
+                && filesystem_of(&other.name) == filesystem_of(&info.name)
         });
-        Ok((info.name, Dataset::new(tree, local.collect())))
-    };
-    Ok(Model { datasets: engine.datasets().into_iter().map(dataset).collect::<Result<_>>()? })
+        let aliases = all.iter().filter(|other| other.guid == info.guid);
+        let row = Row {
+            properties: from(PropertySource::Local),
+            received: from(PropertySource::Received),
+            origin: info.origin.clone(),
+            clones: info.clones.iter().cloned().collect(),
+            holds: info.holds.keys().cloned().collect(),
+            is_destroy_deferred: info.is_destroy_deferred,
+            follows: earlier.map(|other| other.name.clone()),
+            alias: aliases.map(|other| &other.name).min().unwrap_or(&info.name).clone(),
+        };
+        (info.name.clone(), row)
+    });
+    Rows { by_name: rows.collect(), has_saved_receive }
+}
+
+pub fn read_pool(engine: &Engine) -> Result<Observed> {
+    let rows = read_rows(engine);
+    let names = rows.by_name.keys().filter(|name| !name.contains('#'));
+    let trees = names.map(|name| Ok((name.clone(), read_tree(&engine.open(name)?)?)));
+    Ok(Observed { trees: trees.collect::<Result<_>>()?, rows })
 }

@@ -33,6 +33,10 @@ pub struct Plan {
     /// How many files a dataset hovers around.
     pub files: usize,
     pub lives: u32,
+    /// How many filesystems, snapshots and bookmarks the pool hovers around.
+    pub datasets: usize,
+    /// The share of steps that are set aside for commands and transfers.
+    pub command_percent: u8,
 }
 
 impl Plan {
@@ -69,7 +73,10 @@ impl Plan {
             step_items: 2 << random.u8(..6),
             name_hash_mask: [0, 3, 0xff, u64::MAX][random.usize(..4)],
         };
+        let (datasets, command_percent) = [(6, 0), (6, 0), (10, 15), (18, 25)][random.usize(..4)];
         Self {
+            datasets,
+            command_percent,
             theme,
             spec,
             sizes_bytes,

@@ -13,11 +13,14 @@ impl Twin {
         assert_eq!(files.is_read_only(), self.model.is_read_only(name));
         let tree = self.model.datasets[name].tree();
         let query = Query { twin: self, files, tree };
-        match generator.random.u8(..10) {
+        match generator.random.u8(..13) {
             0..4 => query.read(generator),
             4 | 5 => query.lookup(generator),
             6 => query.seek(generator),
             7 => query.xattr(generator),
+            8 => query.digest(generator.any(tree)),
+            9 => query.digest(ObjectId::ROOT),
+            10 => query.differences(name, generator),
             _ => query.whole_file(generator.any(tree)),
         };
     }
@@ -54,6 +57,26 @@ impl Query<'_> {
         if let Some(entry) = self.tree.name_of(id).filter(|_| found.is_directory()) {
             assert_eq!(self.twin.expect("parent", self.files.parent(id))?, entry.dir);
         }
+        Some(())
+    }
+
+    fn digest(&self, id: ObjectId) -> Option<()> {
+        let result = match self.tree.nodes.get(&id)?.attributes.kind {
+            FileKind::Directory => Filesystem::fingerprint,
+            FileKind::File | FileKind::Symlink => Filesystem::hash,
+            _ => return None,
+        };
+        let expected = self.tree.digest(id)?;
+        let found = self.twin.expect(("digest", id), result(&self.files, id))?;
+        assert!(found == expected, "wrong digest of {:?}", self.tree.nodes[&id]);
+        Some(())
+    }
+
+    fn differences(&self, name: &str, generator: &mut Generator) -> Option<()> {
+        let from = generator.pick(self.twin.model.ancestors(name))?;
+        let found = self.twin.expect(("diff", &from, name), self.twin.engine.diff(&from, name))?;
+        let verdict = self.twin.model.datasets[&from].tree().judge_differences(self.tree, &found);
+        verdict.unwrap_or_else(|why| panic!("from {from} to {name}, {why}"));
         Some(())
     }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use cenote_engine::{CheckReport, Engine, Env, Error, ObjectId, check};
 use cenote_pool::{ImportOptions, SECTOR_BYTES};
 
+use super::choose_command::LIMITS;
 use super::hazards::rot_some;
-use super::observe::read_model;
+use super::observe::read_pool;
 use super::plan::{Plan, Theme};
 use super::run::Run;
 use super::twin::Twin;
@@ -100,12 +101,12 @@ impl Run {
 
     /// Reads the whole pool, which must be in a state that the model allows.
     fn recovered_model(&self, engine: &Engine) -> (Model, usize) {
-        let found = read_model(engine).expect("reading the recovered pool");
-        let recovered = self.twin.model.recovered(&found).or_else(|why| {
-            let alternative = self.twin.alternative.as_ref().ok_or(&why)?;
-            alternative.recovered(&found).map_err(|other| format!("{why}\nor else, {other}"))
-        });
-        recovered.unwrap_or_else(|why| panic!("after recovery, {why}"))
+        let found = read_pool(engine).expect("reading the recovered pool");
+        let mut reasons = Vec::new();
+        let mut models = std::iter::once(&self.twin.model).chain(&self.twin.alternatives);
+        let recovered =
+            models.find_map(|model| model.recovered(&found).map_err(|why| reasons.push(why)).ok());
+        recovered.unwrap_or_else(|| panic!("after recovery, {}", reasons.join("\nor else, ")))
     }
 
     pub(super) fn assert_checks_clean(&self, disks: Arc<Disks>, fully_repaired: bool) {
@@ -134,7 +135,10 @@ impl Run {
 
     /// Destroys everything, which must give back all the space.
     pub(super) fn end_empty(&mut self) {
-        let others = self.twin.model.datasets.keys().filter(|name| *name != Plan::POOL);
+        if !self.unbind() {
+            return self.reach("pools too full to take apart");
+        }
+        let others = self.twin.model.names().filter(|name| *name != Plan::POOL);
         let others: Vec<String> = others.cloned().collect();
         if !others.is_empty() {
             self.command(&Command::Destroy(others));
@@ -154,6 +158,38 @@ impl Run {
         assert_empty(&self.twin.engine);
         self.assert_checks_clean(self.disks().clone(), false);
         self.reach("pools emptied");
+    }
+
+    /// Undoes whatever would keep a dataset from being destroyed, and says whether that fitted.
+    fn unbind(&mut self) -> bool {
+        for saved in self.twin.saved_receives() {
+            self.abort_receive(&saved.name);
+        }
+        let mut commands = Vec::new();
+        for (name, dataset) in &self.twin.model.datasets {
+            let limits = dataset.properties.keys().filter(|set| LIMITS.contains(&set.as_str()));
+            commands.extend(limits.map(|limit| Command::SetProperty {
+                name: name.clone(),
+                property: limit.clone(),
+                value: None,
+            }));
+            let release =
+                |tag: &String| Command::Release { tag: tag.clone(), snapshots: vec![name.clone()] };
+            commands.extend(dataset.holds.iter().map(release));
+        }
+        let mut fitted = commands.iter().all(|command| self.command(command));
+        // The root dataset cannot be destroyed, so neither can what it is a clone of.
+        while fitted && self.twin.model.origin(Plan::POOL).is_some() {
+            let model = &self.twin.model;
+            let apart =
+                model.promoted_names(Plan::POOL).into_iter().filter(|to| model.exists(&to.1));
+            let apart = Vec::from_iter(apart.map(|(from, _)| (from.clone(), from + "_")));
+            fitted = self.command(&match apart.is_empty() {
+                true => Command::Promote(Plan::POOL.into()),
+                false => Command::Rename(apart),
+            });
+        }
+        fitted
     }
 
     fn empty_directory(&mut self, dir: ObjectId) {
@@ -191,7 +227,8 @@ impl Run {
             let Some(engine) = self.twin.expect("import", imported) else {
                 return self.reach("ruined pools refused");
             };
-            let model = self.twin.model.recovered(&self.twin.model).expect("its own state").0;
+            let model = self.twin.model.recovered(&self.twin.model.observed());
+            let (model, _) = model.expect("its own state");
             self.twin = Twin::new(self.disks().clone(), engine, model);
             self.twin.doomed = true;
         } else {

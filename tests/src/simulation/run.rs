@@ -134,9 +134,13 @@ impl Run {
     }
 
     pub(super) fn step(&mut self) {
+        if !self.twin.doomed && self.generator.random.u8(..100) < self.plan.command_percent {
+            return self.administer();
+        }
         let name = self.generator.dataset(&self.twin.model, 2);
         match self.generator.random.u8(..100) {
-            0..56 => {
+            0..6 => self.copy(&name),
+            6..56 => {
                 let operation = self.generator.operation(self.twin.model.datasets[&name].tree());
                 self.operate(&name, &operation);
             }
@@ -149,12 +153,26 @@ impl Run {
                 self.trace(("fsync", &name));
                 self.twin.sync(&name);
             }
-            79..83 if !self.twin.doomed => {
-                let command = self.generator.command(&self.twin.model);
-                self.command(&command);
-            }
+            79..83 if !self.twin.doomed => self.administer(),
             83..86 if matches!(self.plan.theme, Theme::Faulty | Theme::Full) => self.meddle(),
             _ => self.work(),
+        }
+    }
+
+    fn administer(&mut self) {
+        if self.generator.one_in(4) {
+            return self.transfer();
+        }
+        let command = self.generator.command(&self.twin.model);
+        self.command(&command);
+    }
+
+    fn copy(&mut self, name: &str) {
+        let copy = self.generator.copy(self.twin.model.datasets[name].tree());
+        self.trace((name, copy));
+        let now = self.tick();
+        if self.twin.copy(name, &copy, now) > 0 {
+            self.reach("ranges copied");
         }
     }
 
@@ -208,11 +226,17 @@ impl Run {
         fitted
     }
 
-    pub(super) fn command(&mut self, command: &Command) {
+    /// Returns false if there was no room.
+    pub(super) fn command(&mut self, command: &Command) -> bool {
         self.trace(command);
-        let now = self.tick();
+        let (now, is_valid) = (self.tick(), self.twin.model.refusals(command).is_empty());
         let fitted = self.twin.command(command, now);
-        self.reach(if fitted { "dataset commands" } else { "dataset commands refused for space" });
+        self.reach(match (fitted, is_valid) {
+            (true, true) => command.kind(),
+            (true, false) => "dataset commands refused",
+            (false, _) => "dataset commands refused for space",
+        });
+        fitted
     }
 
     /// Writes ever smaller pieces until none fits.
@@ -278,10 +302,8 @@ impl Run {
     fn interrupt_scrub(&mut self) {
         let name = self.generator.dataset(&self.twin.model, 0);
         match self.generator.random.u8(..10) {
-            0 => {
-                let command = self.generator.command(&self.twin.model);
-                self.command(&command);
-            }
+            0 | 2 => self.administer(),
+            3 | 4 => self.copy(&name),
             1 => _ = self.twin.commit_by(Engine::sync),
             _ => {
                 let operation = self.generator.operation(self.twin.model.datasets[&name].tree());

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use cenote_engine::{Engine, Error, Filesystem, PoolError, Result, Timestamp};
 
-use super::observe::{self, perform};
-use crate::model::{Command, Model, Node, Operation};
+use super::observe::perform;
+use crate::model::{Model, Node, Operation, RangeCopy};
 use crate::sim::Disks;
 
 /// What a write may need beyond its own bytes: the records at its ends, and tree nodes.
@@ -17,23 +18,32 @@ pub struct Twin {
     pub disks: Arc<Disks>,
     pub engine: Engine,
     pub model: Model,
-    /// The model if the command that a crash interrupted took effect.
-    pub alternative: Option<Model>,
+    /// The model if the command that a crash interrupted took effect, or some stages of it did.
+    pub alternatives: Vec<Model>,
     /// Damage is beyond the redundancy: any call may fail, though none may lie.
     pub doomed: bool,
-    handles: BTreeMap<String, Filesystem>,
+    /// By serial, so that they stay open through a rename or a promote.
+    pub(super) handles: BTreeMap<u64, Filesystem>,
 }
 
 impl Twin {
     pub fn new(disks: Arc<Disks>, engine: Engine, model: Model) -> Self {
-        Self { disks, engine, model, alternative: None, doomed: false, handles: BTreeMap::new() }
+        Self {
+            disks,
+            engine,
+            model,
+            alternatives: Vec::new(),
+            doomed: false,
+            handles: BTreeMap::new(),
+        }
     }
 
     /// Fails the run if `result` is an error that nothing excuses.
     #[track_caller]
     pub fn expect<T>(&self, what: impl Debug, result: Result<T>) -> Option<T> {
         let excused = |error: &Error| {
-            matches!(error, Error::Pool(_)) && (self.doomed || self.disks.is_stopped())
+            matches!(error, Error::Pool(_) | Error::QuotaExceeded)
+                && (self.doomed || self.disks.is_stopped())
         };
         match result {
             Err(error) if !excused(&error) => panic!("{what:?} failed: {error:?}"),
@@ -44,7 +54,8 @@ impl Twin {
     /// As [`Self::expect`], for a call that must fail if there are `refusals`, with one of them.
     #[track_caller]
     pub fn judge<T>(&self, what: impl Debug, refusals: &[Error], result: Result<T>) -> Option<T> {
-        if result.as_ref().is_err_and(|error| refusals.contains(error)) {
+        let is_like = |error, refusal| discriminant(error) == discriminant(refusal);
+        if result.as_ref().is_err_and(|error| refusals.iter().any(|at| is_like(error, at))) {
             return None;
         }
         let value = self.expect((&what, refusals), result)?;
@@ -59,11 +70,25 @@ impl Twin {
     }
 
     pub fn open(&mut self, name: &str) -> Option<Filesystem> {
-        if !self.handles.contains_key(name) {
+        let serial = self.model.datasets[name].serial;
+        if !self.handles.contains_key(&serial) {
             let files = self.expect(("open", name), self.engine.open(name))?;
-            self.handles.insert(name.into(), files);
+            self.handles.insert(serial, files);
         }
-        self.handles.get(name).cloned()
+        self.handles.get(&serial).cloned()
+    }
+
+    /// Whether a healthy pool refused a call for lack of space, a reservation, or a quota on `name`.
+    pub fn lacks_room<T>(&self, result: &Result<T>, name: Option<&str>) -> bool {
+        !self.disks.is_stopped()
+            && match result {
+                Err(Error::Pool(PoolError::NoSpace)) => true,
+                Err(Error::QuotaExceeded) => self.model.has_quota(name),
+                Err(Error::Rejected(text)) => {
+                    text.starts_with("size is") || text.starts_with("out of space")
+                }
+                _ => false,
+            }
     }
 
     /// Returns false if the pool had no room.
@@ -75,7 +100,7 @@ impl Twin {
             refusals.push(Error::ReadOnly);
         }
         let result = perform(&files, operation);
-        if is_no_space(&result) && !self.doomed && !self.disks.is_stopped() {
+        if self.lacks_room(&result, Some(name)) && !self.doomed {
             assert!(!self.must_fit(name, operation), "{operation:?} found no space");
             if let Operation::Write { data, .. } = operation {
                 self.assert_reported_full(&files, data.0.len() as u64);
@@ -92,6 +117,26 @@ impl Twin {
         true
     }
 
+    /// Returns the bytes copied.
+    pub fn copy(&mut self, name: &str, copy: &RangeCopy, now: Timestamp) -> u64 {
+        let Some(files) = self.open(name) else { return 0 };
+        let tree = self.model.datasets[name].tree();
+        let (mut refusals, available) = (copy.refusals(tree), copy.available(tree));
+        refusals.extend(self.model.is_read_only(name).then_some(Error::ReadOnly));
+        let RangeCopy { from, from_offset, to, to_offset, len, drop_set_id } = *copy;
+        let result = files.copy_range(from, from_offset, to, to_offset, len, drop_set_id);
+        if self.lacks_room(&result, Some(name)) || (available == 0 && result == Ok(0)) {
+            return 0;
+        }
+        let Some(done) = self.judge(copy, &refusals, result) else { return 0 };
+        assert!((1..=available).contains(&done), "{copy:?} copied {done} of {available} bytes");
+        if done < available && !self.doomed && !self.disks.is_stopped() {
+            self.assert_reported_full(&files, available);
+        }
+        copy.apply(self.model.dataset(name), done, now);
+        done
+    }
+
     /// Nodes may be as small as a sector, and each is promised whole rows.
     fn assert_reported_full(&self, files: &Filesystem, refused_bytes: u64) {
         let groups = self.engine.status().pool.groups;
@@ -106,10 +151,9 @@ impl Twin {
     /// Letting go of a file, and deleting one that no snapshot holds, work however full the pool is.
     fn must_fit(&self, name: &str, operation: &Operation) -> bool {
         let tree = self.model.datasets[name].tree();
-        let prefix = format!("{name}@");
         let is_held = |node: &Node| {
-            let mut snapshots = self.model.datasets.iter().filter(|it| it.0.starts_with(&prefix));
-            snapshots.any(|(_, snapshot)| snapshot.tree().has_used(node.attributes.id))
+            let mut snapshots = self.model.ancestors(name).into_iter();
+            snapshots.any(|name| self.model.datasets[&name].tree().has_used(node.attributes.id))
         };
         match operation {
             Operation::Unlink(entry) | Operation::RemoveDir(entry) => {
@@ -118,26 +162,6 @@ impl Twin {
             Operation::Release(_) | Operation::ReleaseAll => true,
             _ => false,
         }
-    }
-
-    /// Returns false if the pool had no room.
-    pub fn command(&mut self, command: &Command, now: Timestamp) -> bool {
-        if let Command::Destroy(names) = command {
-            self.handles.retain(|name, _| !names.contains(name));
-        }
-        let refusals = self.model.refusals(command);
-        let result = observe::command(&self.engine, command);
-        if is_no_space(&result) && !self.disks.is_stopped() {
-            assert!(!matches!(command, Command::Destroy(_)), "{command:?} found no space");
-            return false;
-        }
-        let succeeded = self.judge(command, &refusals, result).is_some();
-        if self.disks.is_stopped() && refusals.is_empty() {
-            self.alternative.insert(self.model.clone()).apply(command, now);
-        } else if succeeded {
-            self.model.apply(command, now);
-        }
-        true
     }
 
     pub fn sync(&mut self, name: &str) {
@@ -165,8 +189,4 @@ impl Twin {
             self.model.commit_frozen();
         }
     }
-}
-
-fn is_no_space<T>(result: &Result<T>) -> bool {
-    matches!(result, Err(Error::Pool(PoolError::NoSpace)))
 }

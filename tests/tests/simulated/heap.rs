@@ -8,12 +8,18 @@ use std::cell::Cell;
 
 thread_local! {
     static HELD_BYTES: Cell<isize> = const { Cell::new(0) };
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
     static ON_ALLOCATION: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 /// What this thread has allocated, less what it has freed.
 pub fn held_bytes() -> isize {
     HELD_BYTES.get()
+}
+
+/// How many times this thread has allocated.
+pub fn allocations() -> usize {
+    ALLOCATIONS.get()
 }
 
 /// Calls `hook`, which must not panic, whenever this thread allocates or frees.
@@ -43,6 +49,7 @@ static ALLOCATOR: Watched = Watched;
 // SAFETY: every call goes to the system allocator unchanged, and `note` does not unwind.
 unsafe impl GlobalAlloc for Watched {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         note(layout.size() as isize);
         // SAFETY: the caller's guarantees are the ones that `System` needs.
         unsafe { System.alloc(layout) }

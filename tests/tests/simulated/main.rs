@@ -15,4 +15,5 @@ mod nbd;
 mod races;
 mod roots;
 mod seeded;
+mod versions;
 mod volumes;

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod scheduler;
+mod versions;
 
 use std::sync::Arc;
 use std::thread;
