@@ -1,10 +1,10 @@
-//! Every decoder of a stored structure. The first byte chooses one, and it gets the rest.
+//! Every decoder of a structure that is stored or sent. The first byte chooses one, and it gets the rest.
 //!
 //! What a decoder accepts must encode to bytes that decode to the same value.
 
 use cenote_engine::ObjectId;
-use cenote_engine::format::catalogue::{self, Deadlist, DoomedTree, EngineRoot};
-use cenote_engine::format::dataset::DatasetRecord;
+use cenote_engine::format::catalogue::{self, Deadlist, DoomedTree, EngineRoot, SharedRun};
+use cenote_engine::format::dataset::{DatasetRecord, ResumePoint};
 use cenote_engine::format::history::HistoryEntry;
 use cenote_engine::format::inode::Inode;
 use cenote_engine::format::items::{self, Entry, Record, Target};
@@ -12,6 +12,9 @@ use cenote_engine::format::key::Kind;
 use cenote_engine::format::log;
 use cenote_engine::format::node::{Node, TreeRoot};
 use cenote_engine::format::notes::Notes;
+use cenote_engine::format::stream::{
+    Chain, Change, FrameKind, Header, Preamble, decode_token, encode_token,
+};
 use cenote_pool::format::forward::Forward;
 use cenote_pool::format::label::{End, Label, TABLE_SLOTS};
 use cenote_pool::format::member::MAX_PATH_BYTES;
@@ -20,8 +23,10 @@ use cenote_pool::format::space::SpaceChange;
 use cenote_pool::format::table::Table;
 use cenote_pool::format::{Cursor, frame, link};
 use cenote_pool::{Pointer, Txg};
-use cenote_tests::image::{Part, Specimen, Structure};
+use cenote_tests::image::{History, Part, Specimen, Structure};
 use zerocopy::IntoBytes;
+
+use crate::stream::opened;
 
 /// Returns the bytes encoded anew, if they were accepted.
 type RoundTrip = fn(&[u8]) -> Option<Vec<u8>>;
@@ -67,6 +72,17 @@ pub const DECODERS: &[(&str, RoundTrip)] = &[
     ("target", round_trip!(Target::decode, |target| target.encode())),
     ("entry", round_trip!(Entry::decode, |entry| entry.encode())),
     ("record", round_trip!(Record::decode, |record| record.encode())),
+    ("shared run", round_trip!(SharedRun::decode, |run| run.encode())),
+    ("resume point", round_trip!(ResumePoint::decode, |point| point.encode())),
+    ("resume token", token),
+    ("stream frame", stream_frame),
+    ("stream header", round_trip!(Header::decode, |header| header.encode())),
+    (
+        "stream changes",
+        round_trip!(Change::decode_all, |all| written(|out| all
+            .iter()
+            .for_each(|one| one.encode(out)))),
+    ),
     ("log entry", round_trip!(log::decode_entry, |operations| log_entry(&operations))),
 ];
 
@@ -103,6 +119,21 @@ fn tree_root(bytes: &[u8]) -> cenote_pool::Result<TreeRoot> {
 fn framed(bytes: &[u8]) -> Option<Vec<u8>> {
     assert_eq!(frame::decode(frame::ROOT, frame::encode(frame::ROOT, bytes).padded()), Some(bytes));
     Some(frame::encode(frame::ROOT, frame::decode(frame::ROOT, bytes)?).to_vec())
+}
+
+fn token(bytes: &[u8]) -> Option<Vec<u8>> {
+    Some(encode_token(&decode_token(str::from_utf8(bytes).ok()?)?).into())
+}
+
+/// As with [`framed`], the bytes also serve as a payload.
+fn stream_frame(bytes: &[u8]) -> Option<Vec<u8>> {
+    let seal = |kind, payload: &[u8], compress| {
+        Chain::default().seal(kind, [&Chain::blank_frame(0), payload].concat(), compress)
+    };
+    let compressed = seal(FrameKind::Changes, bytes, true);
+    assert_eq!(Chain::default().open(&compressed), Ok((FrameKind::Changes, bytes.into())));
+    let (kind, payload) = Chain::default().open(bytes).ok()?;
+    Some(seal(kind, &payload, false))
 }
 
 fn label(bytes: &[u8]) -> Option<Vec<u8>> {
@@ -146,7 +177,7 @@ fn log_entry(operations: &[log::Operation<'_>]) -> Vec<u8> {
     entry
 }
 
-/// Everything that a real pool stores.
+/// Everything that a real pool stores or sends.
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     let mut add = |name: &str, bytes: &[u8]| {
@@ -164,9 +195,25 @@ pub fn seeds() -> Vec<Vec<u8>> {
             Part::Node { items, .. } => add("pointer", &items[0].1),
         });
     }
+    sample_streams(&mut add);
     seeds.sort();
     seeds.dedup();
     seeds
+}
+
+fn sample_streams(add: &mut impl FnMut(&str, &[u8])) {
+    let history = History::get();
+    add("stream frame", &history.full[0][size_of::<Preamble>()..]);
+    for (kind, payload) in
+        [&history.recursive, &history.resumed].into_iter().flat_map(|at| opened(at))
+    {
+        if kind == FrameKind::Header {
+            let point = Header::decode(&payload).expect("a header").point;
+            add("resume point", &point.encode());
+            add("resume token", encode_token(&point).as_bytes());
+        }
+        add(if kind == FrameKind::Header { "stream header" } else { "stream changes" }, &payload);
+    }
 }
 
 fn sample_structure(structure: Structure, bytes: &[u8], add: &mut impl FnMut(&str, &[u8])) {
@@ -202,6 +249,7 @@ fn sample_item(kind: Kind, value: &[u8], add: &mut impl FnMut(&str, &[u8])) {
         Kind::DATASET => add("dataset", value),
         Kind::DEADLIST => add("deadlist", value),
         Kind::DOOMED_TREE => add("destroyed tree", value),
+        Kind::SHARED => add("shared run", value),
         Kind::DEAD_RUNS => add("dead runs", value),
         Kind::HISTORY => add("history", value),
         Kind::POOL_PROPERTIES => add("properties", value),

@@ -9,6 +9,8 @@ pub mod import;
 pub mod nbd;
 pub mod operations;
 pub mod ring;
+pub mod stream;
+mod workout;
 
 use std::alloc::System;
 use std::path::Path;

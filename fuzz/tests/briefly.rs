@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use cenote_engine::Error;
 use cenote_fuzz::import::Reach;
-use cenote_fuzz::{control, formats, import, nbd, operations, ring};
+use cenote_fuzz::{control, formats, import, nbd, operations, ring, stream};
 use fastrand::Rng;
 
 fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
@@ -72,6 +73,19 @@ fn import() {
 #[test]
 fn unchanged_pools_are_sound() {
     (0..3).for_each(|pool| assert_eq!(import::reach(&[pool, 0]), Reach::Sound));
+}
+
+#[test]
+fn stream() {
+    let seeds = stream::seeds();
+    seeds.iter().for_each(|seed| assert_eq!(stream::receive(seed), None));
+    let (mut accepted, mut invalid_trees) = (0, 0);
+    fuzz(&seeds, 2000, |input| match stream::receive(input) {
+        None => accepted += 1,
+        Some(Error::BadStream(why)) if why.starts_with("file ") => invalid_trees += 1,
+        Some(_) => {}
+    });
+    assert!(accepted > 100 && invalid_trees > 100, "{accepted} accepted, {invalid_trees} invalid");
 }
 
 #[test]

@@ -4,7 +4,6 @@
 //! Any call may fail. But if `check` passes the pool, then using it must leave it sound.
 
 mod changes;
-mod workout;
 
 use std::sync::Arc;
 
@@ -12,6 +11,8 @@ use cenote_engine::{Engine, check};
 use cenote_pool::ImportOptions;
 use cenote_tests::image::Specimen;
 use cenote_tests::sim::{Count, Disks};
+
+use crate::workout;
 
 const REWIND: u8 = 1;
 const WITHOUT_FIRST_DISK: u8 = 2;

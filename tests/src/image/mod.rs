@@ -4,8 +4,10 @@
 
 mod editor;
 mod headers;
+mod history;
 mod records;
 mod specimen;
 
 pub use editor::{Items, Part, Structure};
+pub use history::History;
 pub use specimen::Specimen;

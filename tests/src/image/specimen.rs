@@ -14,18 +14,19 @@ use fastrand::Rng;
 
 use super::editor::{Editor, Part};
 use super::headers::read_bytes;
+use super::history::History;
 use super::records::Records;
 use crate::sim::{Disks, seeded_env};
 use crate::simulation::{Headers, Plan};
 
-const DISK_BYTES: u64 = 2 << 20;
-const RECORD_BYTES: usize = 8192;
+pub(super) const DISK_BYTES: u64 = 2 << 20;
+pub(super) const RECORD_BYTES: usize = 8192;
 
-/// A pool left as by a crash: with entries in its log, and a destroy half done.
+/// A pool left as by a crash: with entries in its log, and a destroy and a receive half done.
 ///
 /// `tank` has the snapshots `old` and `new` and the bookmark `mark`, and `tank/plain` has none.
 /// `tank/clone` is a clone of `old` with inodes of its own. Each holds the files that [`populate`]
-/// makes.
+/// makes, and `tank` a copy of `large` that shares its blocks.
 pub struct Specimen {
     disks: Arc<Disks>,
     root: Root,
@@ -106,6 +107,9 @@ fn live(engine: &Engine) -> Result<()> {
         engine.snapshot(&[name.to_owned()])?;
     }
     write(&files, large, 2, b"present")?;
+    let copy = create(&files, ObjectId::ROOT, Some("copy"), FileKind::File)?;
+    files.copy_range(large, 0, copy, 0, 2 * RECORD_BYTES as u64, false)?;
+    History::save_start(engine, "tank/unfinished", &History::get().full)?;
     engine.bookmark("tank@lost", "tank#mark")?;
     engine.hold("keep", &["tank@new".to_owned()])?;
     engine.destroy_datasets(&["tank/gone".to_owned(), "tank@lost".to_owned()])?;
@@ -141,13 +145,13 @@ fn touch_all(files: &Filesystem, id: ObjectId) -> Result<()> {
     Ok(())
 }
 
-fn write(files: &Filesystem, id: ObjectId, offset: usize, data: &[u8]) -> Result<()> {
+pub(super) fn write(files: &Filesystem, id: ObjectId, offset: usize, data: &[u8]) -> Result<()> {
     files.write(id, offset as u64, data, WriteOptions::default())
 }
 
 /// Makes `outer/inner/`, `outer/small` (inline, also named `twin`), `medium` (one record), `large`
 /// (plain and compressed records, and a hole), `link`, `pipe` and an orphan. Returns `large`.
-fn populate(files: &Filesystem) -> Result<ObjectId> {
+pub(super) fn populate(files: &Filesystem) -> Result<ObjectId> {
     let top = ObjectId::ROOT;
     let outer = create(files, top, Some("outer"), FileKind::Directory)?;
     create(files, outer, Some("inner"), FileKind::Directory)?;

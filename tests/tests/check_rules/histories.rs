@@ -1,6 +1,8 @@
 //! Defects in what datasets share and hand on, and in the figures that follow from that.
 
-use cenote_engine::format::catalogue::{DatasetId, Deadlist};
+use std::cell::Cell;
+
+use cenote_engine::format::catalogue::{DatasetId, Deadlist, SharedRun};
 use cenote_engine::format::dataset::ResumePoint;
 use cenote_engine::format::key::{Key, Kind};
 use cenote_engine::{FileKind, Timestamp};
@@ -85,6 +87,25 @@ const DESTROYED: &[Defect] = &[
     }),
 ];
 
+fn shared(at: &mut Planter<'_>, change: impl Fn(&mut u64, &mut SharedRun)) {
+    at.items(Kind::SHARED, |key, value| {
+        let mut run = SharedRun::decode(value).expect("a shared run");
+        change(&mut key.object, &mut run);
+        *value = run.encode();
+    });
+}
+
+const SHARING: &[Defect] = &[
+    ("3 sectors are counted as cloned more often", |at| shared(at, |_, run| run.extra += 1)),
+    ("3 sectors are used twice", |at| shared(at, |start, _| *start += 1 << 40)),
+    ("3 sectors are counted as cloned more often", |at| shared(at, |start, _| *start += 1 << 40)),
+    ("sectors are metadata, yet counted as cloned", |at| {
+        let last = Cell::new(0);
+        shared(at, |start, _| last.set(*start));
+        shared(at, |start, run| run.sectors += if *start == last.get() { 1 << 20 } else { 0 })
+    }),
+];
+
 fn larger_lists(at: &mut Planter<'_>) {
     at.deadlists(|list| list.tally.allocated_bytes += 1);
 }
@@ -125,6 +146,11 @@ fn clones_and_kinds() {
 #[test]
 fn destroyed_trees() {
     assert_each_is_reported(DESTROYED);
+}
+
+#[test]
+fn shared_blocks() {
+    assert_each_is_reported(SHARING);
 }
 
 #[test]

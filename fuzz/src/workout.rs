@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use cenote_engine::{
     Allocate, DirEntry, Engine, FileKind, Filesystem, NewFile, ObjectId, Owner, RenameMode, Result,
-    Seek, SetAttributes, WriteOptions, XattrMode,
+    Seek, SendOptions, SetAttributes, WriteOptions, XattrMode,
 };
+use cenote_tests::model::filesystem_of;
+use cenote_tests::simulation::frames;
 
 /// More steps than this for one background job means that it never ends.
 const MAX_JOB_STEPS: usize = 2000;
@@ -39,11 +41,19 @@ pub fn read_everything(engine: &Engine) {
             _ = (files.lookup(directory, &name), files.parent(id));
             _ = (files.read(id, 0, READ_BYTES), files.read(id, size / 2, 100));
             _ = (files.seek(id, 0, Seek::Hole), files.seek(id, size / 2, Seek::Data));
+            if size < READ_BYTES as u64 {
+                _ = files.hash(id);
+            }
             for name in files.xattr_names(id).unwrap_or_default() {
                 _ = files.xattr(id, &name);
             }
         }
     });
+    let all = engine.datasets();
+    for pair in all.windows(2) {
+        _ = (engine.diff(&pair[0].name, &pair[1].name), engine.diff(&pair[1].name, &pair[0].name));
+        _ = engine.send(&pair[1].name, &SendOptions::default()).and_then(frames);
+    }
     _ = (engine.status(), engine.damage());
 }
 
@@ -55,6 +65,7 @@ fn change_file(files: &Filesystem, directory: ObjectId, entry: &DirEntry) {
     _ = files.create(*id, Some(b"made"), &file);
     _ = files.write(*id, 3, b"over", WriteOptions::default());
     _ = files.write(*id, size, b"after", WriteOptions::default());
+    _ = files.copy_range(*id, 0, *id, 1 << 16, READ_BYTES as u64, false);
     _ = files.allocate(*id, 8000, 9000, Allocate::Zeros { keep_size: true }, false);
     _ = files.set_attributes(*id, &SetAttributes { size: Some(size / 2), ..Default::default() });
     _ = files.set_attributes(*id, &SetAttributes { permissions: Some(0), ..Default::default() });
@@ -72,6 +83,13 @@ pub fn change_and_scrub(engine: &Engine) {
         entries(files).iter().for_each(|(directory, entry)| change_file(files, *directory, entry));
         _ = files.sync();
     });
+    for info in engine.datasets() {
+        // Twice over, so that the root dataset is no clone in the end.
+        if let Some(origin) = info.origin.filter(|_| engine.promote(&info.name).is_ok()) {
+            _ = engine.promote(filesystem_of(&origin));
+        }
+        _ = engine.rollback(&info.name, &[]);
+    }
     if let Some(root) = engine.datasets().first() {
         _ = engine.snapshot(&[format!("{}@made", root.name)]);
         _ = engine.create_dataset(&format!("{}/made", root.name), Owner::default(), &[]);
@@ -85,6 +103,10 @@ pub fn delete_and_export(engine: &Engine) {
         }
         _ = files.release_all();
     });
+    for info in engine.datasets() {
+        info.holds.keys().for_each(|tag| _ = engine.release(tag, std::slice::from_ref(&info.name)));
+        _ = info.resume_token.map(|_| engine.abort_receive(&info.name));
+    }
     let others: Vec<_> = engine.datasets().into_iter().skip(1).map(|info| info.name).collect();
     _ = engine.destroy_datasets(&others);
     finish_job(|| engine.reclaim_step());
