@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use cenote_pool::io::Backend;
-use cenote_pool::{ImportOptions, Pool, PoolSpec, PoolState};
+use cenote_pool::{CacheStats, ImportOptions, Pool, PoolSpec, PoolState, TierStats};
 
 use crate::admin::initial_properties;
 use crate::catalogue::{Catalogue, validate_pool_name};
@@ -75,6 +75,7 @@ impl Engine {
         options.new_name.as_deref().map(validate_pool_name).transpose()?;
         let (pool, root, catalogue) = load(backend, &env, options)?;
         let shared = Arc::new(Shared::new(pool, env, catalogue));
+        shared.pool.attach_tier();
         shared.replay(root.replay_after, options.read_only || options.rewind)?;
         let engine = Self { shared };
         if !options.read_only {
@@ -120,6 +121,7 @@ impl Engine {
         if state == PoolState::Exported && self.shared.pool.status().read_only {
             return Ok(());
         }
+        self.shared.pool.save_tier();
         self.shared.commit_with(&mut self.shared.take_turn()?, state, |_, _| {})
     }
 
@@ -206,12 +208,17 @@ impl Engine {
         self.shared.catalogue.read().pool_properties().get(name).cloned()
     }
 
-    pub fn cache_stats(&self) -> cenote_pool::CacheStats {
+    pub fn cache_stats(&self) -> CacheStats {
         self.shared.pool.cache().stats()
+    }
+
+    pub fn tier_stats(&self) -> TierStats {
+        self.shared.pool.tier_stats()
     }
 
     pub fn set_cache_budget(&self, bytes: u64) {
         self.shared.pool.cache().set_budget(bytes);
+        self.shared.pool.attach_tier();
     }
 
     /// The dataset, its snapshots and bookmarks by age, then each child likewise, by name.

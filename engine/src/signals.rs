@@ -1,4 +1,4 @@
-//! How operations wake the worker threads. An idle engine wakes nobody.
+//! How operations wake the worker threads. An idle engine wakes only to tend its cache.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -16,15 +16,18 @@ pub enum Worker {
     Maintain,
     /// Shares the reading and hashing of a scrub.
     Verify,
+    /// Lets go of idle data, and saves the cache tier.
+    Cache,
 }
 
 impl Worker {
     /// A daemon runs a thread for each.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Commit,
         Self::Stream,
         Self::Stream,
         Self::Maintain,
+        Self::Cache,
         Self::Verify,
         Self::Verify,
         Self::Verify,
@@ -39,7 +42,7 @@ pub struct Signals {
     maintenance_wanted: AtomicBool,
     stopping: AtomicBool,
     lock: Mutex<()>,
-    wakers: [Condvar; 4],
+    wakers: [Condvar; 5],
 }
 
 impl Signals {

@@ -18,6 +18,10 @@ const RESILVER_REST_PER_WORK: u32 = 2;
 const MAX_REST: Duration = Duration::from_secs(1);
 /// Freed space is discarded after one to two of these, unless it is used again by then.
 const DISCARD_ROUND: Duration = Duration::from_secs(10);
+/// File data leaves the cache after one to two of these in which none was read again.
+const CACHE_IDLE: Duration = Duration::from_secs(600);
+/// What a crash can take from the cache tier.
+const TIER_SAVE: Duration = Duration::from_secs(5);
 
 impl Shared {
     pub fn work(&self, worker: Worker) {
@@ -26,6 +30,7 @@ impl Shared {
             Worker::Stream => self.keep_streaming(),
             Worker::Maintain => self.keep_maintaining(),
             Worker::Verify => self.keep_verifying(),
+            Worker::Cache => return self.keep_tending_cache(),
         };
         if let Err(error) = outcome {
             tracing::error!(?worker, %error, "background work has stopped");
@@ -89,6 +94,23 @@ impl Shared {
             }
             if is_freeing || is_working {
                 signals.want_maintenance();
+            }
+        }
+    }
+
+    fn keep_tending_cache(&self) {
+        let mut looked = Instant::now();
+        loop {
+            let has_tier = self.pool.has_tier();
+            let period = if has_tier { TIER_SAVE } else { CACHE_IDLE };
+            if !self.signals.wait(Worker::Cache, Some(period), || self.pool.has_tier() != has_tier)
+            {
+                return;
+            }
+            self.pool.save_tier();
+            if looked.elapsed() >= CACHE_IDLE {
+                self.pool.cache().release_idle();
+                looked = Instant::now();
             }
         }
     }

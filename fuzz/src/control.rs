@@ -90,6 +90,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let text = String::from;
     let requests = [
         Request::Status,
+        Request::Stats,
         Request::Damage,
         Request::Mounts,
         Request::Datasets {

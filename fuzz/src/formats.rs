@@ -18,6 +18,7 @@ use cenote_engine::format::stream::{
 use cenote_pool::format::forward::Forward;
 use cenote_pool::format::label::{End, Label, TABLE_SLOTS};
 use cenote_pool::format::member::MAX_PATH_BYTES;
+use cenote_pool::format::region::Summary;
 use cenote_pool::format::root::{Root, Seal};
 use cenote_pool::format::space::SpaceChange;
 use cenote_pool::format::table::Table;
@@ -52,6 +53,7 @@ pub const DECODERS: &[(&str, RoundTrip)] = &[
     ("pointer", round_trip!(pointer, |found| written(|out| found.encode(out)))),
     ("space", link::<SpaceChange>),
     ("forwards", link::<Forward>),
+    ("cache summary", round_trip!(Summary::decode, |summary| summary.encode())),
     ("notes", round_trip!(Notes::decode, |notes| notes.encode())),
     ("engine root", round_trip!(EngineRoot::decode, |root| root.encode())),
     ("tree root", round_trip!(tree_root, |root| written(|out| root.encode(out)))),
@@ -186,6 +188,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     // No specimen has been moved. This is a first record with one forward, of nine addresses.
     add("forwards", &[&[0], [70u64, 900, 5].as_bytes(), &[9, 0, 0b1101, 1]].concat());
+    // Nor has one a cache device. This region holds sectors 2 to 6 of one record.
+    add("cache summary", &[7u64.as_bytes(), &[1, 0], 99u64.as_bytes(), &[2, 0, 5, 0]].concat());
     for specimen in Specimen::all() {
         specimen.edited(|part| match part {
             Part::Bytes(structure, bytes) => sample_structure(structure, bytes, &mut add),

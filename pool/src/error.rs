@@ -51,4 +51,9 @@ pub enum Error {
         "the latest synced changes cannot be recovered; check the devices, or import with -F to discard them"
     )]
     LogDamaged,
+    #[error(
+        "the log device ({}) is missing or out of date, and may hold synced writes; bring it back, \
+         or import with -m to discard them", .0.join(", ")
+    )]
+    LogMissing(Vec<String>),
 }

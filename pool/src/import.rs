@@ -210,5 +210,6 @@ fn assemble(
         let lacking = roster.members.iter().filter(|at| at.group().is_some() && !at.is_online());
         return Err(Error::TooFewDevices(lacking.map(|member| member.path.clone()).collect()));
     }
+    roster.accept_logs(surveys, root, options.discard_log)?;
     Ok(roster)
 }

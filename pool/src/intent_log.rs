@@ -3,6 +3,7 @@
 //! Every member has the ring at the same size, and an entry goes to one more member than the pool
 //! can lose. An entry starts on a fresh sector, so a torn write cannot harm the one before, and
 //! begins with the hash of that one, so leftovers of an earlier lap or chain are never believed.
+//! [Log devices](crate::log_devices) take the entries instead, if the pool has any.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::format::frame;
 use crate::format::root::LogMark;
 use crate::members::{Member, Members, Reads, Roster, Writes};
-use crate::units::{SECTOR, SECTOR_BYTES, Txg};
+use crate::units::{DeviceOffset, SECTOR, SECTOR_BYTES, Txg};
 
 const MAX_ENTRY_SECTORS: usize = 16 << 10;
 /// How much of the ring a scrub reads at once.
@@ -78,7 +79,8 @@ impl IntentLog {
         ends.head.position.get() - ends.tail > self.sectors / 2
     }
 
-    /// Returns false, having written nothing, if the ring has no room.
+    /// Returns false, having written nothing, if the ring has no room. Also returns false if a log
+    /// device has failed, and no commit has yet taken its mark without it.
     pub fn append(&self, members: &Members, body: &[u8]) -> Result<bool> {
         let _turn = self.writing.lock();
         let Ends { head, tail } = *self.ends.lock();
@@ -94,33 +96,32 @@ impl IntentLog {
             return Ok(false);
         }
         // The same entry is repeated after a failure: a different one could fork the chain.
-        loop {
+        let is_vouched_for = loop {
             let roster = members.roster();
             let targets = targets(&roster);
             let mut writes = Writes::default();
-            for member in &targets {
-                let at = member.geometry.log().plus_sectors(position % self.sectors);
-                writes.add(member, at, entry.padded());
+            for Ring { member, start } in targets.iter().copied().flat_map(rings) {
+                writes.add(member, start.plus_sectors(position % self.sectors), entry.padded());
             }
             members.write(writes)?;
             members.flush(targets.iter().copied())?;
             if members.changes() == roster.changes {
-                break;
+                break !roster.has_lost_log();
             }
-        }
+        };
         self.ends.lock().head = after(position, entry.len(), &payload);
-        Ok(true)
+        Ok(is_vouched_for)
     }
 
     /// The entry that follows `mark`, which is moved past it.
     pub fn read_next(&self, members: &Members, mark: &mut LogMark) -> Result<Option<LogEntry>> {
         let roster = members.roster();
-        let (start, (group, parity)) = (mark.position.get(), log_group(&roster));
+        let (start, (holders, dispensable)) = (mark.position.get(), holders(&roster));
         let mut silent = 0;
-        for member in roster.in_group(group) {
-            let mut is_silent = member.missed_from.is_some();
+        for ring in holders.into_iter().flat_map(rings) {
+            let mut is_silent = ring.member.missed_from.is_some();
             for position in [start, start.next_multiple_of(self.sectors)] {
-                let read = || self.read_frame(members, member, position);
+                let read = || self.read_frame(members, ring, position);
                 let Ok(entry) = read().or_else(|_| read()) else {
                     is_silent = true;
                     continue;
@@ -135,14 +136,14 @@ impl IntentLog {
             }
             silent += usize::from(is_silent);
         }
-        // The log has ended only if some member that would hold the next entry says so.
-        if silent > parity { Err(Error::LogDamaged) } else { Ok(None) }
+        // The log has ended only if some ring that would hold the next entry says so.
+        if silent > dispensable { Err(Error::LogDamaged) } else { Ok(None) }
     }
 
     /// The sectors of the frame that claims to start at `position`; empty if there is none.
-    fn read_frame(&self, members: &Members, member: &Member, position: u64) -> Result<Buffer> {
+    fn read_frame(&self, members: &Members, ring: Ring<'_>, position: u64) -> Result<Buffer> {
         let first = position % self.sectors;
-        let read = |sectors| read_sectors(members, member, first, sectors);
+        let read = |sectors| read_sectors(members, ring, first, sectors);
         let claimed = frame::claimed_bytes(frame::LOG_ENTRY, &read(1)?);
         let sectors = claimed.map(|bytes| bytes.div_ceil(SECTOR_BYTES));
         let fits = |&sectors: &usize| {
@@ -155,10 +156,10 @@ impl IntentLog {
     /// lay where the log ends would keep its member from saying so at an import.
     pub fn renew_unreadable(&self, members: &Members) -> Result<u64> {
         let (roster, zeros, mut renewed) = (members.roster(), Buffer::zeroed(SECTOR_BYTES), 0);
-        for member in roster.in_group(log_group(&roster).0).filter(|at| at.is_working()) {
+        for ring in holders(&roster).0.into_iter().filter(|at| at.is_working()).flat_map(rings) {
             let fails = |sectors: &Range<u64>| {
                 let count = (sectors.end - sectors.start) as usize;
-                read_sectors(members, member, sectors.start, count).is_err()
+                read_sectors(members, ring, sectors.start, count).is_err()
             };
             let starts = (0..self.sectors).step_by(SCAN_SECTORS as usize);
             let chunks = starts.map(|start| start..self.sectors.min(start + SCAN_SECTORS));
@@ -168,7 +169,7 @@ impl IntentLog {
                 let past_tail = (sector + self.sectors - tail % self.sectors) % self.sectors;
                 if tail + past_tail >= head.position.get() {
                     let mut writes = Writes::default();
-                    writes.add(member, member.geometry.log().plus_sectors(sector), &zeros);
+                    writes.add(ring.member, ring.start.plus_sectors(sector), &zeros);
                     members.write(writes)?;
                     renewed += 1;
                 }
@@ -178,24 +179,43 @@ impl IntentLog {
     }
 }
 
-fn read_sectors(members: &Members, member: &Member, first: u64, count: usize) -> Result<Buffer> {
+#[derive(Clone, Copy)]
+struct Ring<'a> {
+    member: &'a Member,
+    start: DeviceOffset,
+}
+
+/// A log device may be the only holder, so it has a second ring: rot in one copy of an entry must
+/// not pass for the end of the log.
+fn rings(member: &Member) -> impl Iterator<Item = Ring<'_>> {
+    let second = member.role.is_auxiliary().then(|| member.geometry.extents());
+    [member.geometry.log()].into_iter().chain(second).map(move |start| Ring { member, start })
+}
+
+fn read_sectors(members: &Members, ring: Ring<'_>, first: u64, count: usize) -> Result<Buffer> {
     let (mut buffer, mut reads) = (Buffer::zeroed(count * SECTOR_BYTES), Reads::default());
-    let queued = reads.add(member, member.geometry.log().plus_sectors(first), &mut buffer);
+    let queued = reads.add(ring.member, ring.start.plus_sectors(first), &mut buffer);
     let is_read = queued.is_some() && members.read(reads).is_empty();
     is_read.then_some(buffer).ok_or(Error::Damaged)
 }
 
-/// The most redundant group, and its parity.
-fn log_group(roster: &Roster) -> (usize, usize) {
+/// The members that may have an entry, and how many of their rings it can do without: the current
+/// log devices, or else the most redundant group.
+fn holders(roster: &Roster) -> (Vec<&Member>, usize) {
+    let logs: Vec<_> = roster.current_logs().collect();
+    if let Some(dispensable) = (2 * logs.len()).checked_sub(1) {
+        return (logs, dispensable);
+    }
     let groups = roster.groups().map(|(number, group)| (number, group.tolerance()));
-    groups.max_by_key(|group| group.1).unwrap_or_default()
+    let (group, parity) = groups.max_by_key(|group| group.1).unwrap_or_default();
+    (roster.in_group(group).collect(), parity)
 }
 
-/// Working members of the log's group, complete ones first.
+/// Enough working holders for an entry, complete ones first.
 fn targets(roster: &Roster) -> Vec<&Member> {
-    let (group, parity) = log_group(roster);
-    let mut targets: Vec<_> = roster.in_group(group).filter(|member| member.is_working()).collect();
+    let (mut targets, dispensable) = holders(roster);
+    targets.retain(|member| member.is_working());
     targets.sort_by_key(|member| !member.is_online());
-    targets.truncate(parity + 1);
+    targets.truncate(dispensable + 1);
     targets
 }

@@ -15,6 +15,7 @@ mod import;
 mod intent_log;
 pub mod io;
 mod layout;
+mod log_devices;
 mod members;
 mod meter;
 mod moving;
@@ -28,6 +29,7 @@ mod segments;
 mod space;
 mod status;
 mod store;
+mod tier;
 mod units;
 mod walking;
 
@@ -51,5 +53,6 @@ pub use space::{Discards, Goal, Pin};
 pub use status::{
     GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus, Traffic,
 };
+pub use tier::TierStats;
 pub use units::{DeviceOffset, Run, SECTOR_BYTES, SectorAddr, Txg, coalesce, gather};
 pub use walking::Scope;

@@ -27,6 +27,8 @@ pub struct ImportOptions {
     pub read_only: bool,
     /// If the newest commit is damaged, discard it and use the one before.
     pub rewind: bool,
+    /// If the log devices are missing, go on without the writes that were synced to them.
+    pub discard_log: bool,
     pub new_name: Option<String>,
 }
 

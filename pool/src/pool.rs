@@ -85,14 +85,15 @@ impl Pool {
         let mut sessions = table.sessions.clone();
         sessions.push(session);
         sessions.drain(..sessions.len().saturating_sub(MAX_SESSIONS));
+        let store = Arc::new(Store::new(members, table));
         Self {
-            log: IntentLog::new(&members, root.log),
-            store: Arc::new(Store::new(members, table)),
+            log: IntentLog::new(&store.members, root.log),
             requests: 0.into(),
             notes: Mutex::new(root.notes.clone()),
             recorded_member_changes: 0.into(),
             extent_sectors: table.extent_sectors,
-            cache: Cache::new(limits.cache_bytes),
+            cache: Cache::new(limits.cache_bytes, store.tier.memory.clone()),
+            store,
             name,
             id: root.pool_id,
             committed: Mutex::new(Committed {
@@ -206,8 +207,13 @@ impl Pool {
         }
     }
 
-    /// Where a root must start replaying if it holds every entry written so far.
+    /// Where a root must start replaying if it holds every entry written so far. The next
+    /// commit must be that root's.
     pub fn log_mark(&self) -> LogMark {
+        if self.store.members.roster().has_unsettled_log() {
+            let _no_entry = self.log.pause();
+            self.store.members.settle_logs();
+        }
         self.log.head()
     }
 

@@ -12,6 +12,8 @@ use crate::units::SECTOR;
 impl Pool {
     pub fn status(&self) -> PoolStatus {
         let (roster, devices) = (self.store.members.roster(), self.store.members.backend.devices());
+        let cached: Vec<_> =
+            (0..roster.members.len()).map(|at| self.store.tier.space_of(at)).collect();
         let (allocator, extent_bytes) =
             (self.store.allocator.lock(), u64::from(self.extent_sectors) * SECTOR);
         let member = |index: usize| {
@@ -20,6 +22,13 @@ impl Pool {
                 (&member.counters, member.geometry.sectors.get() * SECTOR);
             let replaces = if let Role::Understudy { of } = member.role { Some(of) } else { None };
             let device_bytes = member.slot.map_or(0, |slot| devices[slot.0].size_bytes);
+            let (allocated_bytes, size_bytes) = cached[index].unwrap_or_else(|| {
+                let taken = allocator.taken_extents(replaces.unwrap_or(index));
+                (
+                    taken * extent_bytes,
+                    member.geometry.extent_count(self.extent_sectors) * extent_bytes,
+                )
+            });
             MemberStatus {
                 id: member.id,
                 path: member.path.clone(),
@@ -31,8 +40,8 @@ impl Pool {
                 writes: counters.traffic(Kind::Write),
                 flushes: counters.traffic(Kind::Flush),
                 discards: counters.traffic(Kind::Discard),
-                size_bytes: member.geometry.extent_count(self.extent_sectors) * extent_bytes,
-                allocated_bytes: allocator.taken_extents(replaces.unwrap_or(index)) * extent_bytes,
+                size_bytes,
+                allocated_bytes,
                 expandable_bytes: device_bytes.saturating_sub(labelled_bytes) / SECTOR * SECTOR,
                 replaces: replaces.map(|of| roster.members[of].id),
                 is_leaving: member.is_leaving,
@@ -62,6 +71,11 @@ impl Pool {
             txg: self.durable_txg(),
             groups: roster.groups().map(group).collect(),
             spares: with_role(Role::Spare).map(member).collect(),
+            logs: (0..roster.members.len())
+                .filter(|&at| matches!(roster.members[at].role, Role::Log { .. }))
+                .map(member)
+                .collect(),
+            caches: with_role(Role::Cache).map(member).collect(),
             raw_size_bytes: raw.capacity * SECTOR,
             raw_allocated_bytes: (raw.capacity - raw.later) * SECTOR,
             stranded_bytes: raw.stranded * SECTOR,

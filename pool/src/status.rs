@@ -89,6 +89,8 @@ pub struct PoolStatus {
     pub txg: Txg,
     pub groups: Vec<GroupStatus>,
     pub spares: Vec<MemberStatus>,
+    pub logs: Vec<MemberStatus>,
+    pub caches: Vec<MemberStatus>,
     pub raw_size_bytes: u64,
     pub raw_allocated_bytes: u64,
     /// Dead sectors in rows that are partly live.

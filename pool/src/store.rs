@@ -10,6 +10,7 @@ use crate::format::table::Table;
 use crate::members::Members;
 use crate::segments::{Places, SegmentMap};
 use crate::space::{Allocator, Retired};
+use crate::tier::Tier;
 use crate::units::Run;
 
 pub(crate) struct Store {
@@ -18,6 +19,7 @@ pub(crate) struct Store {
     /// Changed only with the allocator locked.
     pub map: Arc<RwLock<SegmentMap>>,
     pub retired: Retired,
+    pub tier: Tier,
     /// Sectors found bad that the redundancy could supply.
     pub repaired_sectors: AtomicU64,
 }
@@ -26,7 +28,14 @@ impl Store {
     pub fn new(members: Members, table: &Table) -> Self {
         let map = Arc::<RwLock<SegmentMap>>::default();
         let allocator = Mutex::new(Allocator::new(table, &members.roster(), map.clone()));
-        Self { members, allocator, map, retired: Retired::default(), repaired_sectors: 0.into() }
+        Self {
+            members,
+            allocator,
+            map,
+            retired: Retired::default(),
+            tier: Tier::new(),
+            repaired_sectors: 0.into(),
+        }
     }
 
     /// Take the roster after this, so that it has every member that the segments name.

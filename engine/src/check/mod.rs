@@ -54,8 +54,11 @@ pub fn check(
     env: Env,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<CheckReport> {
-    let (pool, _, catalogue) =
-        load(backend, &env, &ImportOptions { read_only: true, ..ImportOptions::default() })?;
+    let (pool, _, catalogue) = load(
+        backend,
+        &env,
+        &ImportOptions { read_only: true, discard_log: true, ..ImportOptions::default() },
+    )?;
     let mut checker = Checker {
         pool: &pool,
         env: &env,

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::report::{JobKind, JobState};
 use crate::reserve::{Budget, Claim};
 use crate::shared::Shared;
+use crate::signals::Worker;
 
 impl Shared {
     /// A job must leave room for what has been promised, and at its end for the whole reserve and
@@ -80,6 +81,8 @@ impl Shared {
             }
             self.unblock_move(mover);
         })?;
+        self.pool.attach_tier();
+        self.signals.wake(Worker::Cache);
         self.signals.want_maintenance();
         Ok(())
     }

@@ -38,7 +38,8 @@ pub fn reach(input: &[u8]) -> Reach {
     }
     let disks = disks.fork();
     let import = |read_only| {
-        let options = ImportOptions { read_only, rewind: flags & REWIND != 0, new_name: None };
+        let options =
+            ImportOptions { read_only, rewind: flags & REWIND != 0, ..ImportOptions::default() };
         Engine::import(disks.clone(), Specimen::env(), &options)
     };
 

@@ -48,7 +48,7 @@ impl Cache {
             }
         }
         if self.misses.bytes() > remembered_bytes {
-            self.policy.lock().trim(self);
+            self.trim();
         }
     }
 

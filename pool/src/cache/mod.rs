@@ -25,6 +25,7 @@ pub(crate) use self::misses::{Misses, Sightings};
 use self::policy::{Arrival, Policy};
 use crate::error::Result;
 use crate::format::pointer::Pointer;
+use crate::meter::Meter;
 
 /// Nodes are validated on their way in, so file data with the same bytes must not stand in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,6 +61,8 @@ type Load = Arc<OnceLock<Option<Arc<[u8]>>>>;
 pub struct Cache {
     entries: Entries,
     misses: Misses,
+    /// Memory held elsewhere that counts against the budget.
+    outside: Meter,
     policy: Mutex<Policy>,
     loads: Mutex<FxHashMap<Key, Load>>,
     node_misses: AtomicU64,
@@ -69,10 +72,11 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(budget_bytes: u64) -> Self {
+    pub(crate) fn new(budget_bytes: u64, outside: Meter) -> Self {
         let cache = Self {
             entries: Entries::new(),
             misses: Misses::new(),
+            outside,
             policy: Mutex::default(),
             loads: Mutex::default(),
             node_misses: 0.into(),
@@ -165,6 +169,16 @@ impl Cache {
 
     pub fn set_budget(&self, bytes: u64) {
         self.policy.lock().set_budget(self, bytes);
+    }
+
+    /// Makes way for bookkeeping that has grown.
+    pub(crate) fn trim(&self) {
+        self.policy.lock().trim(self);
+    }
+
+    /// What is used that no entry holds.
+    fn bookkeeping_bytes(&self) -> u64 {
+        self.misses.bytes() + self.outside.bytes()
     }
 
     pub fn stats(&self) -> CacheStats {

@@ -66,7 +66,7 @@ impl Policy {
     }
 
     pub fn used_bytes(&self, cache: &Cache) -> u64 {
-        self.queues.iter().map(|queue| queue.bytes).sum::<u64>() + cache.misses.bytes()
+        self.queues.iter().map(|queue| queue.bytes).sum::<u64>() + cache.bookkeeping_bytes()
     }
 
     fn floor(&self, class: Class) -> u64 {
@@ -87,7 +87,7 @@ impl Policy {
             Class::Node => self.budget_bytes,
             _ => {
                 let nodes = self.bytes(Class::Node).min(self.budget_bytes / 2);
-                self.budget_bytes.saturating_sub(nodes + data + cache.misses.bytes())
+                self.budget_bytes.saturating_sub(nodes + data + cache.bookkeeping_bytes())
             }
         };
         spare.max(self.floor(class))
@@ -161,7 +161,7 @@ impl Policy {
     pub fn make_room(&mut self, cache: &Cache, key: Key, weight: u64, arrival: Arrival) -> bool {
         let spared = if key.class == Class::Data { self.vacated_bytes() } else { 0 };
         while self.used_bytes(cache) + spared + weight > self.budget_bytes {
-            let could_fit = weight + cache.misses.bytes() <= self.budget_bytes;
+            let could_fit = weight + cache.bookkeeping_bytes() <= self.budget_bytes;
             match self.victim(cache, key.class, arrival).filter(|_| could_fit) {
                 Some(id) => drop(self.remove(cache, id)),
                 None => {

@@ -42,7 +42,7 @@ fn read(cache: &Cache, (pointer, content): &(Pointer, Vec<u8>), offset: usize, l
 fn racing_reads_of_any_range_get_the_right_bytes_within_the_budget() {
     let sizes = [1, 4096, 9001, 65_536, 65_537, 112_640, 300_000, 1 << 20];
     let records: Vec<_> = (0..24).map(|seed| record(seed, sizes[seed as usize % 8])).collect();
-    let cache = Cache::new(2 * MIB);
+    let cache = Cache::new(2 * MIB, Meter::default());
     let reader = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
         for round in 0..3000 {
@@ -70,7 +70,8 @@ fn racing_reads_of_any_range_get_the_right_bytes_within_the_budget() {
 
 #[test]
 fn records_whose_hashes_only_begin_alike_are_told_apart() {
-    let (cache, first, mut second) = (Cache::new(MIB), record(1, 8192), record(2, 8192));
+    let (cache, first, mut second) =
+        (Cache::new(MIB, Meter::default()), record(1, 8192), record(2, 8192));
     second.0.hash[..8].copy_from_slice(&first.0.hash[..8]);
     for record in [&first, &first, &first, &second, &second, &first] {
         read(&cache, record, 0, 8192);
@@ -80,7 +81,7 @@ fn records_whose_hashes_only_begin_alike_are_told_apart() {
 
 #[test]
 fn callers_that_miss_together_share_one_load_but_not_its_failure() {
-    let (cache, (pointer, content)) = (Cache::new(MIB), record(1, 100));
+    let (cache, (pointer, content)) = (Cache::new(MIB, Meter::default()), record(1, 100));
     assert_eq!(
         cache.get_or_load(Class::Node, &pointer, || Err(Error::Damaged)),
         Err(Error::Damaged)
@@ -102,7 +103,8 @@ fn callers_that_miss_together_share_one_load_but_not_its_failure() {
 
 #[test]
 fn idle_data_goes_and_data_in_use_stays() {
-    let (cache, used, unused) = (Cache::new(MIB), record(1, 8192), record(2, 8192));
+    let (cache, used, unused) =
+        (Cache::new(MIB, Meter::default()), record(1, 8192), record(2, 8192));
     cache.insert(Class::Node, &used.0, used.1[..].into());
     for record in [&used, &used, &unused, &unused] {
         read(&cache, record, 0, 8192);

@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::format::label::Geometry;
 use crate::format::member::{MemberEntry, Role};
+use crate::format::region::REGION_SECTORS;
 use crate::format::table::{MAX_EXTENTS, MAX_MEMBERS, Table};
 use crate::io::{DeviceInfo, DeviceSlot};
 use crate::members::{Member, Roster};
@@ -81,12 +82,29 @@ impl Draft<'_> {
                 "{path} is already part of this pool; name each new device once"
             ));
         }
-        let geometry = self.geometry(device, extents.max(MIN_EXTENTS))?;
+        let least = if role.is_auxiliary() { 0 } else { MIN_EXTENTS };
+        let geometry = self.geometry(device, extents.max(least))?;
         let entry =
             MemberEntry::new(self.entropy.next_u64(), role, geometry, self.session_id, path);
         self.roster.members.push(Member::new(entry, Some(device)));
         self.tell(self.roster.members.len() - 1, "joins the pool");
         Ok(self.roster.members.len() - 1)
+    }
+
+    /// Beyond its headers a log device has a second ring, and a cache device at least one region.
+    pub fn enlist_auxiliary(&mut self, device: DeviceSlot, role: Role) -> Result<()> {
+        let geometry = self.roster.members[0].geometry;
+        let own = if role == Role::Cache {
+            1 + REGION_SECTORS as u64
+        } else {
+            geometry.log_sectors.into()
+        };
+        let needed_bytes = (geometry.overhead_sectors() + own) * SECTOR;
+        let DeviceInfo { path, size_bytes } = self.devices[device.0].clone();
+        if size_bytes < needed_bytes {
+            return Err(Error::DeviceTooSmall { path, size_bytes, needed_bytes });
+        }
+        self.enlist(device, role, 0).map(drop)
     }
 
     /// Takes a member out of the pool.
@@ -129,8 +147,10 @@ impl Draft<'_> {
 
     pub fn require_sound(&self) -> Result<()> {
         let present = self.roster.members.iter().enumerate().filter(|at| at.1.role != Role::Gone);
+        let extents =
+            |at, member: &Member| if member.role.is_auxiliary() { 0 } else { self.extents(at) };
         let (count, extents) =
-            present.fold((0, 0), |sum, (at, _)| (sum.0 + 1, sum.1 + self.extents(at)));
+            present.fold((0, 0), |sum, (at, member)| (sum.0 + 1, sum.1 + extents(at, member)));
         let room = self.roster.members[0].geometry.table_slot_bytes();
         if self.roster.health() == Health::Suspended {
             refuse(

@@ -30,6 +30,11 @@ pub enum Change {
         groups: Vec<GroupSpec>,
         spares: Vec<DeviceSlot>,
     },
+    AddCache(DeviceSlot),
+    /// Log devices mirror each other.
+    AddLog(DeviceSlot),
+    /// All of these, or none.
+    Together(Vec<Self>),
     /// One more copy for a plain device or a mirror, and one more data column for other layouts. A
     /// group with more members than columns just gains room.
     Attach {
@@ -177,10 +182,12 @@ impl Pool {
             let draft = self.draft(&committed, order, entropy)?;
             self.admit(&draft, &self.store.allocator.lock(), &margins)?;
             let old = members.roster();
+            // A log device that returns needs the newest root, or a crash could leave it current
+            // and looking like an old copy.
             let is_new = |member: &&Member| {
-                !old.members
-                    .iter()
-                    .any(|old| old.id == member.id && old.geometry == member.geometry)
+                let is_log = matches!(member.role, Role::Log { .. });
+                let mut known = old.members.iter().filter(|old| !is_log || old.is_working());
+                !known.any(|old| old.id == member.id && old.geometry == member.geometry)
             };
             let new: Vec<_> = draft.roster.working().filter(is_new).collect();
             let is_known = |member: &Member| old.members.iter().any(|old| old.id == member.id);
@@ -239,7 +246,7 @@ impl Pool {
         };
         match order {
             Order::Change(change) => {
-                draft.change(change, |roster, device| self.recognise(committed, roster, device))?
+                draft.change(change, &|roster, device| self.recognise(committed, roster, device))?
             }
             Order::Transition(transition) => draft.transition(transition),
         }

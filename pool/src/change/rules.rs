@@ -15,13 +15,18 @@ impl Draft<'_> {
     pub fn change(
         &mut self,
         change: &Change,
-        recognise: impl FnOnce(&Roster, DeviceSlot) -> Result<(usize, Survey)>,
+        recognise: &impl Fn(&Roster, DeviceSlot) -> Result<(usize, Survey)>,
     ) -> Result<()> {
         match *change {
             Change::Add { ref groups, ref spares } => {
                 groups.iter().try_for_each(|group| self.add_group(group))?;
                 spares.iter().try_for_each(|&spare| self.enlist(spare, Role::Spare, 0).map(drop))
             }
+            Change::AddCache(device) => self.enlist_auxiliary(device, Role::Cache),
+            Change::AddLog(device) => {
+                self.enlist_auxiliary(device, Role::Log { is_current: false })
+            }
+            Change::Together(ref all) => all.iter().try_for_each(|one| self.change(one, recognise)),
             Change::Attach { group, device } => self.attach(group, device),
             Change::Detach(member) => self.detach(self.find(member)?),
             Change::Replace { member, device } => self.replace(self.find(member)?, device),
@@ -134,7 +139,11 @@ impl Draft<'_> {
                 self.roster.groups[group].layout = narrower;
                 self.dismiss(index);
             }
-            _ => return refuse("it is a spare that is not in use; use `pool remove`"),
+            _ => {
+                return refuse(
+                    "it is a spare that is not in use, or a cache or log device; use `pool remove`",
+                );
+            }
         }
         Ok(())
     }
@@ -220,7 +229,7 @@ impl Draft<'_> {
     fn remove(&mut self, index: usize) -> Result<()> {
         let group = match self.roster.members[index].role {
             Role::Holder { group } => group,
-            Role::Spare => {
+            Role::Spare | Role::Cache | Role::Log { .. } => {
                 self.dismiss(index);
                 return Ok(());
             }

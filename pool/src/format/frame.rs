@@ -11,6 +11,7 @@ pub const LABEL: Magic = *b"CNT-LABL";
 pub const SEAL: Magic = *b"CNT-SEAL";
 pub const ROOT: Magic = *b"CNT-ROOT";
 pub const LOG_ENTRY: Magic = *b"CNT-ILOG";
+pub const REGION: Magic = *b"CNT-RGON";
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

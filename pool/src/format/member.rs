@@ -34,6 +34,11 @@ pub enum Role {
     Understudy {
         of: usize,
     },
+    Cache,
+    Log {
+        /// It has every entry that the root replays.
+        is_current: bool,
+    },
     /// Has left since the import. It is not stored.
     Gone,
 }
@@ -73,7 +78,7 @@ pub(super) struct StoredLayout {
 struct StoredMember {
     id: U64,
     role: u8,
-    /// A holder's group, or the member that an understudy replaces.
+    /// A holder's group, the member that an understudy replaces, or 1 for a current log.
     whose: U16,
     flags: u8,
     geometry: Geometry,
@@ -121,6 +126,13 @@ impl GroupEntry {
     }
 }
 
+impl Role {
+    /// Whether it is a cache or log device, from which no segment is ever cut.
+    pub fn is_auxiliary(self) -> bool {
+        matches!(self, Self::Cache | Self::Log { .. })
+    }
+}
+
 impl MemberEntry {
     pub fn new(id: u64, role: Role, geometry: Geometry, session_id: u64, path: String) -> Self {
         Self {
@@ -149,6 +161,8 @@ impl MemberEntry {
             Role::Holder { group } => (0, group as u16),
             Role::Spare => (1, 0),
             Role::Understudy { of } => (2, stored_indexes[of]),
+            Role::Cache => (3, 0),
+            Role::Log { is_current } => (4, is_current.into()),
             Role::Gone => return,
         };
         let flags = [self.is_catching_up, self.is_offline, self.is_leaving, self.is_lent];
@@ -173,6 +187,8 @@ impl MemberEntry {
             (0, group) => Role::Holder { group },
             (1, 0) => Role::Spare,
             (2, of) => Role::Understudy { of },
+            (3, 0) => Role::Cache,
+            (4, is_current @ 0..=1) => Role::Log { is_current: is_current == 1 },
             _ => return Err(cursor.malformed()),
         };
         cursor.require(stored.flags < 16)?;

@@ -10,6 +10,7 @@ pub mod label;
 pub mod link;
 pub mod member;
 pub mod pointer;
+pub mod region;
 pub mod root;
 pub mod space;
 pub mod table;

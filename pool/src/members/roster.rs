@@ -67,7 +67,7 @@ impl Member {
 
     /// Notes that it may lack what is born from `txg` on, which no walk under way will give it.
     pub fn fall_behind(&mut self, txg: Txg) {
-        if self.role != Role::Spare {
+        if self.role != Role::Spare && !self.role.is_auxiliary() {
             self.missed_from = Some(self.missed_from.unwrap_or(txg).min(txg).max(EVERYTHING));
             self.is_catching_up = false;
         }

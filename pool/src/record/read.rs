@@ -15,6 +15,7 @@ use crate::io::Ticket;
 use crate::members::{Reads, Roster};
 use crate::segments::{Place, Places};
 use crate::store::Store;
+use crate::tier::Wanted;
 use crate::units::{Run, SECTOR_BYTES};
 
 /// Reads of a mirror change device every this many rows: seldom enough to stay large.
@@ -107,7 +108,26 @@ fn stored_buffer(pointer: &Pointer) -> Buffer {
 }
 
 /// Reads stored sectors of several records in one batch; says for each whether they are right.
-fn read_stored(store: &Store, wanted: &mut [(&Pointer, usize, &mut [u8])]) -> Vec<bool> {
+fn read_stored(store: &Store, wanted: &mut [Wanted<'_>]) -> Vec<bool> {
+    if !store.tier.is_active() {
+        return read_from_groups(store, wanted);
+    }
+    let mut verdicts = store.tier.read(&store.members, wanted, sums_match);
+    let (open_verdicts, mut missed): (Vec<_>, Vec<_>) = (verdicts.iter_mut().zip(wanted))
+        .filter(|(is_right, _)| !**is_right)
+        .map(|(verdict, (pointer, first, into))| (verdict, (*pointer, *first, &mut **into)))
+        .unzip();
+    let outcomes = read_from_groups(store, &mut missed).into_iter().zip(missed);
+    for (verdict, (is_right, (pointer, first, bytes))) in open_verdicts.into_iter().zip(outcomes) {
+        *verdict = is_right;
+        if is_right {
+            store.tier.feed(&store.members, pointer, first, bytes);
+        }
+    }
+    verdicts
+}
+
+fn read_from_groups(store: &Store, wanted: &mut [Wanted<'_>]) -> Vec<bool> {
     let resolve = |(pointer, first, into): &(&Pointer, usize, &mut [u8])| {
         store.resolve(runs_of(pointer, *first..first + into.len() / SECTOR_BYTES)).ok()
     };

@@ -160,6 +160,10 @@ impl Disks {
         devices.len() - 1
     }
 
+    pub fn count(&self) -> usize {
+        self.state.lock().devices.len()
+    }
+
     pub fn enlarge(&self, disk: usize, by_bytes: u64) {
         self.state.lock().devices[disk].info.size_bytes += by_bytes;
     }

@@ -3,12 +3,14 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail it by panicking")]
 
 mod bad_input;
+mod caches;
 mod client;
 mod commands;
 mod daemon;
 mod damage;
 mod devices;
 mod durability;
+mod footprint;
 mod full_pool;
 mod kills;
 mod main_job;

@@ -10,10 +10,11 @@ use crate::text::size;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Add groups of devices, or hot spares
+    /// Add groups of devices, hot spares, log devices or cache devices
     #[command(after_help = "Examples:
   cenote pool add tank mirror /dev/sdd /dev/sde
-  cenote pool add -s 4G tank spare c.img")]
+  cenote pool add -s 4G tank spare c.img
+  cenote pool add tank cache /dev/nvme0n1")]
     Add(Add),
     /// Add a copy to a mirror or a plain device, or a column to a raidz group
     #[command(after_help = "Examples:
@@ -74,7 +75,7 @@ pub enum Command {
         force: bool,
         device: PathBuf,
     },
-    /// Move the data off devices or groups and take them out, or take out spares
+    /// Move the data off devices or groups and take them out, or take out spare, log and cache devices
     #[command(after_help = "Examples:
   cenote pool remove -w tank mirror-1
   cenote pool remove tank /dev/sdf")]
@@ -222,7 +223,7 @@ pub struct Add {
     #[arg(short = 'n')]
     pub dry_run: bool,
     pub pool: String,
-    /// Devices, each group of them led by mirror, raidz1, raidz2, raidz3 or spare
+    /// Devices, each group of them led by mirror, raidz1, raidz2, raidz3, spare, log or cache
     #[arg(value_name = "DEVICE", required = true)]
     pub layout: Vec<String>,
 }

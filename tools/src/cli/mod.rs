@@ -57,6 +57,28 @@ pub enum Command {
         source: PathBuf,
         dataset: String,
     },
+    /// Read files ahead of their use, into the page cache and onto cache devices
+    #[command(after_help = "Examples:
+  cenote prefetch tank/data/train
+  cenote prefetch --direct tank/data")]
+    Prefetch {
+        /// Bypass the page cache, so that only cache devices fill
+        #[arg(short, long)]
+        direct: bool,
+        /// Files, and folders to read everything below
+        #[arg(value_name = "PATH", required = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Show hit rates, prefetch use, requests and device traffic since the import
+    #[command(after_help = "Example:\n  cenote stats tank")]
+    Stats {
+        /// Print JSON, with exact numbers
+        #[arg(short, long)]
+        json: bool,
+        /// [default: all]
+        #[arg(value_name = "POOL")]
+        pools: Vec<String>,
+    },
     #[command(flatten)]
     Volume(volume::Command),
     /// What `pool create` and `pool import` start. Its orders arrive on the standard input

@@ -125,7 +125,7 @@ pub struct Create {
     #[command(flatten)]
     pub attachment: Attachment,
     pub pool: String,
-    /// Devices, each group of them led by mirror, raidz1, raidz2, raidz3 or spare
+    /// Devices, each group of them led by mirror, raidz1, raidz2, raidz3, spare, log or cache
     #[arg(value_name = "DEVICE", required = true)]
     pub layout: Vec<String>,
 }
@@ -140,6 +140,9 @@ pub struct Import {
     /// If the newest commit is damaged, discard it and use the one before
     #[arg(short = 'F', requires = "pool")]
     pub rewind: bool,
+    /// If the log devices are missing, go on without the writes that were synced to them
+    #[arg(short = 'm', requires = "pool")]
+    pub discard_log: bool,
     /// List the pools as JSON
     #[arg(short, long, conflicts_with = "pool")]
     pub json: bool,

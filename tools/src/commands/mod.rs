@@ -10,6 +10,8 @@ mod ingest;
 mod listing;
 mod mount;
 mod pool;
+mod prefetch;
+mod stats;
 mod streams;
 mod versions;
 mod view;
@@ -29,6 +31,8 @@ pub fn run(command: Command) -> Result<()> {
         Command::Ingest { source, dataset } => ingest::run(&Client::new()?, &source, &dataset),
         Command::Hash { paths } => hash::run(&paths),
         Command::Fingerprint { target } => fingerprint::run(&target),
+        Command::Prefetch { direct, paths } => prefetch::run(&paths, direct),
+        Command::Stats { json, pools } => stats::run(&Client::new()?, &pools, json),
         Command::Volume(command) => volume::run(&Client::new()?, command),
         Command::Daemon { .. } => daemon::obey_launcher(),
     }

@@ -31,6 +31,8 @@ pub struct Call<R = Request> {
 pub enum Request {
     /// Replies with a [`PoolReport`].
     Status,
+    /// Replies with a [`StatsReport`].
+    Stats,
     /// Replies with a `Vec<Damage>`.
     Damage,
     /// Replies with a `Vec<MountReport>`.
@@ -92,7 +94,7 @@ impl Request {
         match self {
             Self::Status | Self::Damage | Self::Mounts | Self::Datasets { .. } => false,
             Self::Sync | Self::Mount { .. } | Self::MountAll | Self::Unmount { .. } => false,
-            Self::History => false,
+            Self::History | Self::Stats => false,
             Self::Device(_) | Self::SetCacheSize(_) | Self::SetAutotrim(_) => true,
             Self::Stop { .. } => true,
             Self::Create { .. } | Self::Destroy { .. } => true,
@@ -125,6 +127,14 @@ pub struct MountReport {
     pub real_path: PathBuf,
     /// How many the kernel has sent since it was mounted.
     pub requests: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StatsReport {
+    pub cache: cenote_pool::CacheStats,
+    pub tier: cenote_pool::TierStats,
+    /// For each present mount, its dataset and path.
+    pub requests: Vec<(String, PathBuf, Vec<cenote_fuse::Requests>)>,
 }
 
 pub fn send(mut peer: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -36,8 +36,9 @@ impl Keeper {
         let change = |change| Ok(engine.change_devices(&change)?);
         match request {
             DeviceRequest::Add(plan) => self.admit(&plan.paths(), plan.intake, None, |slots| {
-                let (groups, spares) = plan.topology.arrange(slots);
-                Change::Add { groups, spares: spares.to_vec() }
+                let (groups, mut changes) = plan.topology.arrange(slots);
+                changes.insert(0, Change::Add { groups, spares: Vec::new() });
+                Change::Together(changes)
             }),
             DeviceRequest::Attach { group, path, intake } => {
                 self.admit(&[path], intake, None, |slots| Change::Attach {

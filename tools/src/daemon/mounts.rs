@@ -98,6 +98,14 @@ impl Mounts {
         self.table.iter().map(describe).collect()
     }
 
+    /// For each mount, its dataset, its path and its requests.
+    pub fn requests(&self) -> Vec<(String, PathBuf, Vec<cenote_fuse::Requests>)> {
+        let describe = |(at, mount): &(Placement, Mount)| {
+            (at.dataset.clone(), at.path.clone(), mount.requests())
+        };
+        self.table.iter().map(describe).collect()
+    }
+
     /// Like [`Self::vacate`], for mounts that may come back. Until [`Self::settle`], a job that
     /// reaches one of their mount points gets an error, not the folder underneath.
     pub fn step_aside(&mut self, roots: &[PathBuf], force: bool) -> Result<Vec<Placement>> {

@@ -29,8 +29,18 @@ pub struct Orders {
 
 #[derive(Serialize, Deserialize)]
 pub enum Task {
-    Create { plan: Plan, root_settings: Vec<Setting> },
-    Import { id: u64, devices: Vec<PathBuf>, rename: bool, rewind: bool, mount: bool },
+    Create {
+        plan: Plan,
+        root_settings: Vec<Setting>,
+    },
+    Import {
+        id: u64,
+        devices: Vec<PathBuf>,
+        rename: bool,
+        rewind: bool,
+        discard_log: bool,
+        mount: bool,
+    },
 }
 
 impl Task {
@@ -57,13 +67,13 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             if mountpoint != "none" {
                 prepare_mountpoint(Path::new(mountpoint), &plan, &mut made)?;
             }
-            let (devices, spec, spares) = plan.prepare(&pool, &mut made)?;
+            let (devices, spec, additions) = plan.prepare(&pool, &mut made)?;
             let devices = Arc::new(devices);
             let engine =
                 Engine::create(devices.clone(), env, &spec, host::owner(), &root_settings)?;
-            if !spares.is_empty() {
+            if !additions.is_empty() {
                 engine
-                    .change_devices(&Change::Add { groups: Vec::new(), spares })
+                    .change_devices(&Change::Together(additions))
                     .inspect_err(|_| drop(engine.destroy_pool()))?;
             }
             let id_lock = run_dir.lock_id(engine.status().pool.id)?;
@@ -75,7 +85,7 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             made.keep();
             Ok((service, Vec::new()))
         }
-        Task::Import { id, devices, rename, rewind, mount } => {
+        Task::Import { id, devices, rename, rewind, discard_log, mount } => {
             if mount {
                 cenote_fuse::check_available()?;
             }
@@ -83,8 +93,12 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             let access = if read_only { Access::ReadOnly } else { Access::ReadWrite };
             let devices = Arc::new(Devices::open(&devices, access)?);
             let id_lock = run_dir.lock_id(id)?;
-            let options =
-                ImportOptions { read_only, rewind, new_name: rename.then(|| pool.clone()) };
+            let options = ImportOptions {
+                read_only,
+                rewind,
+                discard_log,
+                new_name: rename.then(|| pool.clone()),
+            };
             let engine = Engine::import(devices.clone(), env, &options)
                 .inspect_err(|_| drop(run_dir.forget_id(id)))?;
             let found = engine.status().pool.name;

@@ -58,6 +58,7 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
     let engine = &service.engine;
     match request {
         Request::Status => reply(stream, Ok(service.report())),
+        Request::Stats => reply(stream, service.stats()),
         Request::Damage => reply(stream, Ok(engine.damage())),
         Request::Mounts => reply(stream, service.with_mounts(|mounts| Ok(mounts.report()))),
         Request::Datasets { root, listing } => {

@@ -18,7 +18,7 @@ use super::history::History;
 use super::mountpoints::remove_implied_folder;
 use super::mounts::{Mounts, Placement};
 use crate::control::RunDir;
-use crate::control::protocol::PoolReport;
+use crate::control::protocol::{PoolReport, StatsReport};
 use crate::properties::{AUTOTRIM, CACHE_SIZE, CacheSize, PoolSettings};
 
 const STOPPING: &str = "the pool is being exported";
@@ -92,6 +92,15 @@ impl Service {
             autotrim: self.engine.pool_property(AUTOTRIM).is_none_or(|value| value != "off"),
             uptime: self.started.elapsed(),
         }
+    }
+
+    pub fn stats(&self) -> Result<StatsReport> {
+        let requests = self.with_mounts(|mounts| Ok(mounts.requests()))?;
+        Ok(StatsReport {
+            cache: self.engine.cache_stats(),
+            tier: self.engine.tier_stats(),
+            requests,
+        })
     }
 
     pub fn set_cache_size(&self, size: CacheSize) -> Result<()> {

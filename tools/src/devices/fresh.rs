@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cenote_pool::io::{Access, Backend, DeviceInfo, DeviceSlot, Devices, create_image};
-use cenote_pool::{PoolLimits, PoolSpec, PoolState};
+use cenote_pool::{Change, PoolLimits, PoolSpec, PoolState};
 use serde::{Deserialize, Serialize};
 
 use super::topology::Topology;
@@ -33,22 +33,23 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The groups' devices in order, and then the spares.
+    /// The groups' devices in order, and then the spares, log devices and cache devices.
     pub fn paths(&self) -> Vec<PathBuf> {
         let members = self.topology.groups.iter().flat_map(|group| &group.devices);
-        members.chain(&self.topology.spares).cloned().collect()
+        let Topology { spares, logs, caches, .. } = &self.topology;
+        members.chain(spares).chain(logs).chain(caches).cloned().collect()
     }
 
-    /// Returns the devices, held and ready to format, with the new pool's groups and its spares.
-    /// New image files are added to `made`.
+    /// Returns the devices, held and ready to format, with the new pool's groups and the changes
+    /// that add the rest. New image files are added to `made`.
     pub fn prepare(
         &self,
         name: &str,
         made: &mut Provisional,
-    ) -> Result<(Devices, PoolSpec, Vec<DeviceSlot>)> {
+    ) -> Result<(Devices, PoolSpec, Vec<Change>)> {
         let paths = self.paths();
         let slots: Vec<_> = (0..paths.len()).map(DeviceSlot).collect();
-        let (groups, spares) = self.topology.arrange(&slots);
+        let (groups, additions) = self.topology.arrange(&slots);
         let spec = PoolSpec { name: name.to_owned(), groups };
         spec.validate(&self.intake.inspect(&paths, Access::ReadWrite)?, &PoolLimits::default())?;
         self.intake.make_images(&paths, made)?;
@@ -56,7 +57,7 @@ impl Plan {
         let devices = Devices::open(&paths, Access::ReadWrite)?;
         self.intake.require_unused(&devices, slots.iter().copied())?;
         erase_signatures(&devices, &slots, made)?;
-        Ok((devices, spec, spares.to_vec()))
+        Ok((devices, spec, additions))
     }
 }
 

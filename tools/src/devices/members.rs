@@ -8,9 +8,16 @@ use cenote_pool::{GroupStatus, Layout, MemberStatus, PoolStatus};
 use super::discovery;
 use crate::paths;
 
-/// Spares included.
+/// The members that hold no data of their own, under their headings.
+pub fn others(pool: &PoolStatus) -> [(&'static str, &[MemberStatus]); 3] {
+    [("logs", &pool.logs), ("cache", &pool.caches), ("spares", &pool.spares)]
+}
+
 pub fn all(pool: &PoolStatus) -> impl Iterator<Item = &MemberStatus> {
-    pool.groups.iter().flat_map(|group| &group.members).chain(&pool.spares)
+    pool.groups
+        .iter()
+        .flat_map(|group| &group.members)
+        .chain(others(pool).into_iter().flat_map(|kind| kind.1))
 }
 
 /// Two members share a path while a disk is replaced in place.
@@ -78,6 +85,8 @@ pub fn find_group_or_member<'a>(pool: &'a PoolStatus, word: &str) -> Result<&'a 
     let id = find(pool, word)?.id;
     match pool.groups.iter().find(|group| group.members.iter().any(|member| member.id == id)) {
         Some(group) => Ok(group),
-        None => bail!("device is reserved as a hot spare; name a group or one of its devices"),
+        None => bail!(
+            "device is reserved as a hot spare, log or cache; name a group or one of its devices"
+        ),
     }
 }

@@ -2,31 +2,42 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use cenote_pool::io::DeviceSlot;
-use cenote_pool::{GroupSpec, Layout};
+use cenote_pool::{Change, GroupSpec, Layout};
 use serde::{Deserialize, Serialize};
 
 use crate::paths;
 
-/// OpenZFS's kinds of group that have no counterpart here.
-const OTHER_KINDS: [&str; 4] = ["cache", "dedup", "log", "special"];
+/// OpenZFS's kinds of group that have no counterpart here, and slips for those that do.
+const OTHER_KINDS: [&str; 5] = ["caches", "dedup", "logs", "slog", "special"];
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topology {
     pub groups: Vec<Group>,
     pub spares: Vec<PathBuf>,
+    pub logs: Vec<PathBuf>,
+    pub caches: Vec<PathBuf>,
 }
 
 impl Topology {
-    /// Deals out the slots of the groups' devices, and returns the rest, which are the spares'.
-    pub fn arrange<'a>(&self, mut slots: &'a [DeviceSlot]) -> (Vec<GroupSpec>, &'a [DeviceSlot]) {
+    /// Deals out the slots of the groups' devices, and returns the changes that add the rest.
+    pub fn arrange(&self, mut slots: &[DeviceSlot]) -> (Vec<GroupSpec>, Vec<Change>) {
         let group = |group: &Group| {
             let own;
             (own, slots) = slots.split_at(group.devices.len());
             GroupSpec { layout: group.layout, devices: own.to_vec() }
         };
-        (self.groups.iter().map(group).collect(), slots)
+        let groups = self.groups.iter().map(group).collect();
+        let (spares, rest) = slots.split_at(self.spares.len());
+        let (logs, caches) = rest.split_at(self.logs.len());
+        let spares =
+            spares.iter().map(|&spare| Change::Add { groups: Vec::new(), spares: vec![spare] });
+        let (logs, caches) = (logs.iter().copied(), caches.iter().copied());
+        (
+            groups,
+            spares.chain(logs.map(Change::AddLog)).chain(caches.map(Change::AddCache)).collect(),
+        )
     }
 }
 
@@ -39,6 +50,8 @@ pub struct Group {
 #[derive(Clone, Copy)]
 enum Keyword {
     Spare,
+    Log,
+    Cache,
     Mirror,
     Raidz { parity: usize, data: Option<usize> },
 }
@@ -47,7 +60,21 @@ pub fn parse(words: &[String], force: bool) -> Result<Topology> {
     let mut runs: Vec<(Option<Keyword>, Vec<PathBuf>)> = Vec::new();
     for word in words {
         if let Some(keyword) = keyword(word)? {
-            runs.push((Some(keyword), Vec::new()));
+            // Log devices mirror each other in any case.
+            let last = runs.last().map(|(last, devices)| (*last, devices.is_empty()));
+            match (last, keyword) {
+                (Some((Some(Keyword::Log), true)), Keyword::Mirror) => {}
+                // OpenZFS would take it for more of the log, and a guess either way could hurt.
+                (
+                    Some((Some(Keyword::Log | Keyword::Cache), _)),
+                    Keyword::Mirror | Keyword::Raidz { .. },
+                ) => {
+                    bail!(
+                        "'{word}' cannot follow log or cache devices; name the groups that hold data first"
+                    )
+                }
+                _ => runs.push((Some(keyword), Vec::new())),
+            }
             continue;
         }
         let device = paths::absolute(Path::new(word))?;
@@ -56,19 +83,25 @@ pub fn parse(words: &[String], force: bool) -> Result<Topology> {
             _ => runs.push((None, vec![device])),
         }
     }
-    let (mut groups, mut spares) = (Vec::new(), Vec::new());
+    let mut topology = Topology::default();
     for (keyword, devices) in runs {
-        if let Some(Keyword::Spare) = keyword {
-            ensure!(!devices.is_empty(), "spare requires at least 1 device");
-            spares.extend(devices);
-        } else {
-            groups.push(Group { layout: layout(keyword, devices.len())?, devices });
-        }
+        let (word, list) = match keyword {
+            Some(Keyword::Spare) => ("spare", &mut topology.spares),
+            Some(Keyword::Log) => ("log", &mut topology.logs),
+            Some(Keyword::Cache) => ("cache", &mut topology.caches),
+            _ => {
+                topology.groups.push(Group { layout: layout(keyword, devices.len())?, devices });
+                continue;
+            }
+        };
+        ensure!(!devices.is_empty(), "{word} requires at least 1 device");
+        list.extend(devices);
     }
-    let unequal = groups.windows(2).find(|pair| pair[0].layout.parity() != pair[1].layout.parity());
+    let unequal =
+        topology.groups.windows(2).find(|pair| pair[0].layout.parity() != pair[1].layout.parity());
     match unequal.filter(|_| !force) {
         Some([one, other]) => Err(mismatch(one.layout, other.layout)),
-        _ => Ok(Topology { groups, spares }),
+        _ => Ok(topology),
     }
 }
 
@@ -101,8 +134,11 @@ pub fn reshaped(word: &str, devices: usize) -> Result<Layout> {
 }
 
 fn keyword(word: &str) -> Result<Option<Keyword>> {
-    if word == "spare" {
-        return Ok(Some(Keyword::Spare));
+    match word {
+        "spare" => return Ok(Some(Keyword::Spare)),
+        "log" => return Ok(Some(Keyword::Log)),
+        "cache" => return Ok(Some(Keyword::Cache)),
+        _ => {}
     }
     if let Some(redundant) = redundant(word) {
         return Ok(Some(redundant));
@@ -116,8 +152,8 @@ fn keyword(word: &str) -> Result<Option<Keyword>> {
         || OTHER_KINDS.contains(&word);
     ensure!(
         !suspect || word.contains(['/', '.']),
-        "'{word}' is not a kind of group; use mirror, raidz1, raidz2, raidz3 or spare, or write \
-         ./{word} for a file"
+        "'{word}' is not a kind of group; use mirror, raidz1, raidz2, raidz3, spare, log or cache, \
+         or write ./{word} for a file"
     );
     Ok(None)
 }
@@ -141,7 +177,7 @@ fn redundant(word: &str) -> Option<Keyword> {
 
 fn layout(keyword: Option<Keyword>, devices: usize) -> Result<Layout> {
     let (kind, data, parity) = match keyword {
-        None | Some(Keyword::Spare) => ("a group".to_owned(), 1, 0),
+        None | Some(Keyword::Spare | Keyword::Log | Keyword::Cache) => ("a group".to_owned(), 1, 0),
         Some(Keyword::Mirror) => ("mirror".to_owned(), 1, devices.max(2) - 1),
         Some(Keyword::Raidz { parity, data }) => {
             (format!("raidz{parity}"), data.unwrap_or(devices.max(parity + 1) - parity), parity)
@@ -190,7 +226,10 @@ mod tests {
             ("raidz1:0d a b", "at least 1 data column"),
             ("raidz4 a b c d e", "'raidz4' is not a kind of group"),
             ("miror a b", "'miror' is not a kind of group"),
-            ("mirror a b log c", "'log' is not a kind of group"),
+            ("mirror a b special c", "'special' is not a kind of group"),
+            ("mirror a b log mirror", "log requires at least 1"),
+            ("log a mirror b c", "'mirror' cannot follow log or cache devices"),
+            ("a cache mirror b c", "'mirror' cannot follow log or cache devices"),
             ("mirror a b spares c", "'spares' is not a kind of group"),
             ("mirror a b spare", "spare requires at least 1"),
             ("a mirror b c", "mismatched replication level"),

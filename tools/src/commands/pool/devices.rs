@@ -202,7 +202,9 @@ impl Pool<'_> {
             }
         };
         self.ask(request)?;
-        if !wait || pool.spares.iter().any(|spare| spare.id == leaving.id) {
+        if !wait
+            || !pool.groups.iter().flat_map(|group| &group.members).any(|at| at.id == leaving.id)
+        {
             return Ok(());
         }
         self.await_move(JobKind::Remove, |pool| {
@@ -285,11 +287,12 @@ fn outline(pool: &PoolStatus, plan: &Plan) -> String {
         .map(|group| (members::group_name(group.layout, group.number), stored(&group.members)));
     let new =
         plan.topology.groups.iter().map(|group| (group.layout.to_string(), group.devices.clone()));
-    let spares =
-        ("spares".to_owned(), [stored(&pool.spares), plan.topology.spares.clone()].concat());
+    let added = [&plan.topology.logs, &plan.topology.caches, &plan.topology.spares];
+    let others = (members::others(pool).into_iter().zip(added))
+        .map(|((name, old), new)| (name.to_owned(), [stored(old), new.clone()].concat()));
     let mut page =
         format!("would update '{0}' to the following configuration:\n\n\t{0}\n", pool.name);
-    for (name, devices) in old.chain(new).chain([spares]).filter(|group| !group.1.is_empty()) {
+    for (name, devices) in old.chain(new).chain(others).filter(|group| !group.1.is_empty()) {
         page += &format!("\t  {name}\n");
         page.extend(
             devices.iter().map(|path| format!("\t    {}\n", escape(&*path.to_string_lossy()))),

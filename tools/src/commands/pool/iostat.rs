@@ -150,8 +150,9 @@ fn rows(
         ];
         Row { name: node.name.clone(), depth, figures }
     };
-    let root = Node::of_pool(pool);
-    let nodes = root.descend();
+    let (root, auxiliaries) = (Node::of_pool(pool), Node::auxiliaries(pool));
+    let mut nodes = root.descend();
+    nodes.extend(auxiliaries.iter().flat_map(Node::descend).map(|(depth, node)| (depth + 1, node)));
     if devices.is_empty() {
         return Ok(nodes
             .into_iter()

@@ -64,6 +64,7 @@ pub fn import(client: &Client, wanted: &str, arguments: &Import) -> Result<()> {
         devices: devices.clone(),
         rename,
         rewind: arguments.rewind,
+        discard_log: arguments.discard_log,
         mount: !arguments.no_mount,
     };
     let orders =

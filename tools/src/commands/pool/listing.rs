@@ -101,9 +101,11 @@ fn describe_devices(pool: &PoolStatus, format: Format) -> Vec<Subject> {
         let name = "  ".repeat(if format.scripted { 0 } else { depth }) + &node.name;
         Subject { name, heading: json!({}), cells }
     };
+    let auxiliaries = Node::auxiliaries(pool);
     root.descend()
         .into_iter()
         .skip(1)
+        .chain(auxiliaries.iter().flat_map(Node::descend))
         .chain(spares.iter().map(|spare| (1, spare)))
         .map(row)
         .collect()

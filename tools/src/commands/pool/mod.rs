@@ -15,6 +15,7 @@ mod wait;
 use anyhow::{Context, Result};
 use cenote_engine::JobKind;
 
+pub(super) use self::listing::{NO_POOLS, POOLS};
 use super::mount;
 use crate::cli::monitor::Command as Monitor;
 use crate::cli::pool::Command;

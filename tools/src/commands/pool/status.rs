@@ -85,6 +85,13 @@ fn advice(status: &Status) -> Option<(&'static str, &'static str)> {
             "A device has had errors. Redundancy covered them, and no data is lost.",
             "Run `cenote pool scrub -w`. Then `cenote pool clear`, or `cenote pool replace` it.",
         )
+    } else if (status.pool.logs.iter().chain(&status.pool.caches))
+        .any(|one| erred(one) || one.state != MemberState::Online)
+    {
+        (
+            "A log or cache device is out of use, or has had errors. The pool works without it.",
+            "Use `cenote pool online` or `cenote pool clear`, or `cenote pool remove` it.",
+        )
     } else {
         return None;
     })
@@ -107,7 +114,12 @@ fn config(pool: &PoolStatus, by_id: bool) -> String {
         let id = node.member.filter(|_| by_id).map(|member| member.id.to_string());
         ["  ".repeat(depth) + id.as_ref().unwrap_or(&node.name), node.state.to_owned()]
     };
-    for (depth, node) in Node::of_pool(pool).descend() {
+    let roots: Vec<_> = [Node::of_pool(pool)].into_iter().chain(Node::auxiliaries(pool)).collect();
+    for (index, (depth, node)) in roots.iter().flat_map(Node::descend).enumerate() {
+        if depth == 0 && index > 0 {
+            table.push([node.name.clone()]);
+            continue;
+        }
         let cells =
             label(depth, node).into_iter().chain(node.errors().map(|count| count.to_string()));
         table.push(cells.chain(node.note.iter().map(|note| format!("({note})"))));
@@ -158,6 +170,10 @@ fn entry(status: &Status, damaged: Option<Vec<String>>, mounts: &[MountReport]) 
     }
     entry["vdevs"] = Value::from_iter([Node::of_pool(&status.pool).json()]);
     entry["spares"] = Node::spares(&status.pool).map(|spare| spare.json()).collect();
+    for kind in Node::auxiliaries(&status.pool) {
+        let key = if kind.name == "cache" { "l2cache" } else { &kind.name };
+        entry[key] = kind.children.iter().map(Node::json).collect();
+    }
     entry["error_count"] = json!(status.damaged_objects);
     if let Some(files) = damaged {
         entry["errlist"] = json!(files);

@@ -51,6 +51,16 @@ impl<'a> Node<'a> {
         })
     }
 
+    /// The log devices and the cache devices, each under a heading if there are any.
+    pub fn auxiliaries(pool: &'a PoolStatus) -> Vec<Self> {
+        let kinds = members::others(pool).into_iter().take(2).filter(|kind| !kind.1.is_empty());
+        let heading = |(name, all): (&str, &'a [MemberStatus])| {
+            let devices = all.iter().map(|member| Self::of_member(pool, member));
+            Self::branch(name.to_owned(), name, "-", devices.collect())
+        };
+        kinds.map(heading).collect()
+    }
+
     fn of_group(pool: &'a PoolStatus, group: &'a GroupStatus) -> Self {
         let place = |(index, old): (usize, &'a MemberStatus)| {
             let Some(new) = group.members.iter().find(|new| new.replaces == Some(old.id)) else {

@@ -3,6 +3,8 @@
 //! The endpoint is a process of its own that asks the daemons like any other command. So no
 //! daemon ever listens on a network, and one that has died is reported instead of falling silent.
 
+mod caches;
+
 use std::fmt;
 use std::net::{SocketAddr, TcpListener};
 
@@ -18,7 +20,7 @@ use tiny_http::{Header, Method, Response, Server};
 
 use super::tree::{health_name, state_name};
 use crate::control::Client;
-use crate::control::protocol::PoolReport;
+use crate::control::protocol::{PoolReport, Request};
 use crate::devices::members;
 use crate::{names, text};
 
@@ -69,6 +71,9 @@ fn page(client: &Client, named: &[String]) -> Result<String> {
             report.is_some().into(),
         );
         report.iter().for_each(|report| samples.add_pool(report));
+        if let Ok(stats) = client.ask(&pool, &Request::Stats) {
+            samples.add_stats(&pool, &stats);
+        }
         let datasets = client.datasets(&pool, usize::MAX, false).unwrap_or_default();
         for dataset in datasets.iter().filter(|dataset| !names::is_snapshot(&dataset.name)) {
             let labels = [labels[0], ("dataset", &dataset.name)];
