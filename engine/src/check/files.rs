@@ -6,12 +6,14 @@
 
 use std::collections::hash_map;
 use std::hash::Hash;
-use std::ops::ControlFlow;
+use std::mem::take;
+use std::ops::{ControlFlow, Range};
 
 use cenote_pool::Error as PoolError;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::MAX_PROBLEMS;
+use super::balance::{File, Residue, Shape, Verdict, require};
 use crate::dataset::FIRST_ID;
 use crate::env::Limits;
 use crate::format::dataset::Contents;
@@ -25,28 +27,8 @@ use crate::types::{FileKind, ObjectId};
 const TOP: u64 = ObjectId::ROOT.0;
 const OLD: i8 = -1;
 const NEW: i8 = 1;
-
-/// What a file's records must fit.
-#[derive(Clone, Copy)]
-struct Shape {
-    kind: FileKind,
-    size: u64,
-    record_bytes: u32,
-}
-
-struct File {
-    shape: Shape,
-    is_deleted: bool,
-    /// The directory of one of its new links.
-    parent: Option<u64>,
-    // What its inode claims, less what the items so far account for. All must end at zero.
-    links: i64,
-    directory_names: i64,
-    orphan_items: i8,
-    entries: i128,
-    filled_bytes: i128,
-    xattr_name_bytes: i64,
-}
+/// Items mostly refer to files in the order of their ids.
+const INODES_PER_LOOKUP: usize = 32;
 
 pub struct FileCheck<'a, S> {
     source: &'a S,
@@ -59,13 +41,10 @@ pub struct FileCheck<'a, S> {
     linked: FxHashMap<(u64, u64, u64), i64>,
     /// Hashed names less entries, by the same and the name.
     hashed: FxHashMap<(u64, u64, u64, Vec<u8>), i64>,
+    /// How many files and names are kept before they are folded into `residue`.
+    capacity: usize,
+    residue: Option<Residue>,
     problems: Vec<String>,
-}
-
-type Verdict = Result<(), &'static str>;
-
-fn require(holds: bool, otherwise: &'static str) -> Verdict {
-    if holds { Ok(()) } else { Err(otherwise) }
 }
 
 fn well_formed<T>(decoded: cenote_pool::Result<T>) -> Result<T, &'static str> {
@@ -80,51 +59,6 @@ fn count<K: Eq + Hash>(counts: &mut FxHashMap<K, i64>, key: K, sign: i8) {
     }
 }
 
-impl Shape {
-    fn of(inode: &Inode) -> Self {
-        let file = &inode.attributes;
-        Self { kind: file.kind, size: file.size, record_bytes: file.record_bytes }
-    }
-
-    fn admits(self, offset: u64, bytes: u32) -> Verdict {
-        let has_content = matches!(self.kind, FileKind::File | FileKind::Symlink);
-        require(has_content, "has content, which its type cannot")?;
-        let is_placed = offset.is_multiple_of(self.record_bytes.into());
-        require(is_placed && bytes <= self.record_bytes, "has a misplaced record")?;
-        require(offset.saturating_add(bytes.into()) <= self.size, "has a record past its end")
-    }
-}
-
-impl File {
-    fn new(shape: Shape) -> Self {
-        Self {
-            shape,
-            is_deleted: false,
-            parent: None,
-            links: 0,
-            directory_names: 0,
-            orphan_items: 0,
-            entries: 0,
-            filled_bytes: 0,
-            xattr_name_bytes: 0,
-        }
-    }
-
-    fn is_directory(&self) -> bool {
-        self.shape.kind == FileKind::Directory
-    }
-
-    fn balances(&self) -> Verdict {
-        require(self.directory_names >= 0 || self.is_deleted, "is a directory with two names")?;
-        require(self.links == 0 && self.directory_names == 0, "misstates its links")?;
-        require(self.entries == 0, "misstates its entries")?;
-        require(self.filled_bytes == 0, "misstates its filled bytes")?;
-        require(self.xattr_name_bytes == 0, "misstates its extended attributes")?;
-        require(self.orphan_items <= 0, "has no links, yet is not listed as an orphan")?;
-        require(self.orphan_items >= 0, "is listed as an orphan, yet has links")
-    }
-}
-
 impl<'a, S: NodeSource<Error = PoolError>> FileCheck<'a, S> {
     /// `before` keeps the rules, or is [`Contents::default`].
     pub fn new(
@@ -133,12 +67,33 @@ impl<'a, S: NodeSource<Error = PoolError>> FileCheck<'a, S> {
         after: &'a Contents,
         limits: &'a Limits,
     ) -> Self {
-        let (files, linked, hashed, problems) = Default::default();
-        Self { source, before, after, limits, files, added_files: 0, linked, hashed, problems }
+        let (files, added_files, linked, hashed, residue, problems) = Default::default();
+        let capacity = usize::MAX;
+        Self {
+            source,
+            before,
+            after,
+            limits,
+            files,
+            added_files,
+            linked,
+            hashed,
+            capacity,
+            residue,
+            problems,
+        }
+    }
+
+    /// Bounds its memory. In a large change it then cannot say which file's counts are wrong.
+    pub fn bounded(self) -> Self {
+        Self { capacity: 32 * self.limits.step_items, ..self }
     }
 
     /// Must be told of every item that differs, in key order, which brings the inodes first.
     pub fn change(&mut self, key: Key, old: Option<&[u8]>, new: Option<&[u8]>) {
+        if self.files.len() + self.linked.len() + self.hashed.len() > self.capacity {
+            self.fold();
+        }
         if let Some(old) = old {
             // Whatever is wrong with it is wrong with the tree before.
             _ = self.item(key, old, OLD);
@@ -149,6 +104,19 @@ impl<'a, S: NodeSource<Error = PoolError>> FileCheck<'a, S> {
         }
     }
 
+    fn fold(&mut self) {
+        self.check_moves();
+        let residue = self.residue.get_or_insert_default();
+        for (id, file) in self.files.drain() {
+            file.sums()
+                .into_iter()
+                .zip(2_u8..)
+                .for_each(|(sum, which)| residue.add((which, id), sum));
+        }
+        self.linked.drain().for_each(|(name, count)| residue.add((0_u8, name), count.into()));
+        self.hashed.drain().for_each(|(name, count)| residue.add((1_u8, name), count.into()));
+    }
+
     fn judge(&mut self, id: u64, verdict: Verdict) {
         if let Err(problem) = verdict
             && self.problems.len() < MAX_PROBLEMS
@@ -157,26 +125,43 @@ impl<'a, S: NodeSource<Error = PoolError>> FileCheck<'a, S> {
         }
     }
 
-    /// Reads the first of a file's items of one kind in the new tree.
-    fn first<T>(
+    /// Visits up to `most` items, for as long as they can be read.
+    fn read(
         &self,
-        kind: Kind,
-        id: u64,
-        decode: impl Fn(&[u8]) -> cenote_pool::Result<T>,
-    ) -> Option<T> {
-        let mut found = None;
-        let scanned = tree::scan(self.source, &self.after.tree, kind.from(id, 0), |_, value| {
-            found = Some(decode(value)?);
-            Ok(ControlFlow::Break(()))
+        of: &Contents,
+        keys: Range<Key>,
+        mut most: usize,
+        mut visit: impl FnMut(Key, &[u8]),
+    ) {
+        _ = tree::scan(self.source, &of.tree, keys, |key, value| {
+            visit(key, value);
+            most -= 1;
+            Ok(if most > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         });
-        scanned.ok().and(found)
+    }
+
+    fn load_inodes(&mut self, of: &Contents, first: u64, most: usize, is_deleted: bool) {
+        let (mut files, keys) =
+            (take(&mut self.files), Kind::INODE.key(first, 0)..Kind::INODE.all().end);
+        self.read(of, keys, most, |key, value| {
+            let is_wanted = key.offset == 0 && (key.object == first || !is_deleted);
+            if let (true, Ok(inode)) = (is_wanted, Inode::decode(ObjectId(key.object), value)) {
+                files
+                    .entry(key.object)
+                    .or_insert(File { is_deleted, ..File::new(Shape::of(&inode)) });
+            }
+        });
+        self.files = files;
     }
 
     /// The file that an item refers to. Only an old item may refer to one that is deleted.
     fn file(&mut self, id: u64, sign: i8) -> Result<&mut File, &'static str> {
-        if !self.files.contains_key(&id) {
-            let unchanged = self.first(Kind::INODE, id, |value| Inode::decode(ObjectId(id), value));
-            self.files.extend(unchanged.map(|inode| (id, File::new(Shape::of(&inode)))));
+        for (of, most, is_deleted) in
+            [(self.after, INODES_PER_LOOKUP, false), (self.before, 1, true)]
+        {
+            if !self.files.contains_key(&id) {
+                self.load_inodes(of, id, most, is_deleted);
+            }
         }
         let file = self.files.get_mut(&id).filter(|file| sign == OLD || !file.is_deleted);
         file.ok_or("refers to an inode that does not exist")
@@ -296,12 +281,29 @@ impl<'a, S: NodeSource<Error = PoolError>> FileCheck<'a, S> {
     fn reaches_top(&self, mut id: u64, settled: &mut FxHashSet<u64>) -> bool {
         let mut path = FxHashSet::default();
         while !settled.contains(&id) && path.insert(id) {
-            let linked = self.files.get(&id).and_then(|file| file.parent);
-            id = linked.or_else(|| Some(self.first(Kind::LINK, id, decode_link)?.0)).unwrap_or(id);
+            match self.files.get(&id).and_then(|file| file.parent) {
+                Some(parent) => id = parent,
+                None => self.read(self.after, Kind::LINK.from(id, 0), 1, |_, value| {
+                    id = decode_link(value).map_or(id, |parent| parent.0);
+                }),
+            }
         }
         let reaches = settled.contains(&id);
         settled.extend(path);
         reaches
+    }
+
+    /// A new loop of directories has a new link in it.
+    fn check_moves(&mut self) {
+        let moved =
+            self.files.iter().filter(|(_, file)| file.is_directory() && file.parent.is_some());
+        let (mut moved, mut settled) =
+            (Vec::from_iter(moved.map(|(&id, _)| id)), FxHashSet::from_iter([TOP]));
+        moved.sort_unstable();
+        for id in moved {
+            let is_reachable = self.reaches_top(id, &mut settled);
+            self.judge(id, require(is_reachable, "cannot be reached from the top directory"));
+        }
     }
 
     /// Empty if the new tree keeps the rules.
@@ -318,18 +320,18 @@ impl<'a, S: NodeSource<Error = PoolError>> FileCheck<'a, S> {
             }
         };
         self.judge(TOP, verdict);
-        let mut ids: Vec<u64> = self.files.keys().copied().collect();
-        ids.sort_unstable();
-        let mut settled = FxHashSet::from_iter([TOP]);
-        for id in ids {
-            let file = &self.files[&id];
-            // A new loop has a new link in it.
-            let has_moved = file.is_directory() && file.parent.is_some();
-            let (balances, is_reachable) =
-                (file.balances(), !has_moved || self.reaches_top(id, &mut settled));
-            self.judge(id, balances);
-            self.judge(id, require(is_reachable, "cannot be reached from the top directory"));
+        if self.residue.is_some() {
+            self.fold();
         }
+        if self.residue.as_ref().is_some_and(|residue| !residue.is_zero()) {
+            self.problems.push("its files' links, names or sizes do not add up".to_owned());
+        }
+        let unbalanced =
+            self.files.iter().filter_map(|(&id, file)| Some((id, file.balances().err()?)));
+        let mut unbalanced = Vec::from_iter(unbalanced);
+        unbalanced.sort_unstable();
+        unbalanced.into_iter().for_each(|(id, problem)| self.judge(id, Err(problem)));
+        self.check_moves();
 
         let linked = self.linked.iter().map(|(name, &count)| (name.0, count, true));
         let hashed = self.hashed.iter().map(|(name, &count)| (name.0, count, false));

@@ -3,6 +3,7 @@
 //! Each dataset is compared with the snapshot before it, so the time follows the space in use and
 //! not the number of snapshots.
 
+mod balance;
 mod compare;
 mod deadlists;
 mod figures;

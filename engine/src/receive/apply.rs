@@ -96,7 +96,7 @@ impl Shared {
         self.commit_changes()?;
         let ([before, after], _pin) = (self.before_and_after(received), self.pool.pin());
         let (lookups, source) = (Cached(&self.pool), Uncached(&self.pool));
-        let mut check = FileCheck::new(&lookups, &before, &after, &self.env.limits);
+        let mut check = FileCheck::new(&lookups, &before, &after, &self.env.limits).bounded();
         let comparison = Comparison::new(&source, &before.tree, &after.tree, Key::MIN..Key::MAX);
         comparison.for_differences(&source, |key, old, new| {
             check.change(key, old, new);

@@ -8,6 +8,7 @@ use std::cell::Cell;
 
 thread_local! {
     static HELD_BYTES: Cell<isize> = const { Cell::new(0) };
+    static PEAK_BYTES: Cell<isize> = const { Cell::new(0) };
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
     static ON_ALLOCATION: Cell<Option<fn()>> = const { Cell::new(None) };
 }
@@ -15,6 +16,11 @@ thread_local! {
 /// What this thread has allocated, less what it has freed.
 pub fn held_bytes() -> isize {
     HELD_BYTES.get()
+}
+
+/// The most that [`held_bytes`] has been since this was last called.
+pub fn take_peak_bytes() -> isize {
+    PEAK_BYTES.replace(HELD_BYTES.get())
 }
 
 /// How many times this thread has allocated.
@@ -36,6 +42,7 @@ pub fn unhooked(action: impl FnOnce()) {
 
 fn note(change_bytes: isize) {
     HELD_BYTES.set(HELD_BYTES.get() + change_bytes);
+    PEAK_BYTES.set(PEAK_BYTES.get().max(HELD_BYTES.get()));
     if let Some(hook) = ON_ALLOCATION.get() {
         unhooked(hook);
     }

@@ -1,10 +1,13 @@
 //! Cases that a simulation or a reading of the code found to go wrong.
 
-use cenote_engine::Allocate;
+use cenote_engine::format::key::Kind;
+use cenote_engine::format::stream::{Chain, Change, FrameKind, Preamble};
+use cenote_engine::{Allocate, Error, Limits};
 use cenote_tests::sim::Rot;
 
 use super::streams::pair;
 use super::*;
+use crate::heap;
 
 #[test]
 fn a_forced_series_brings_back_a_snapshot_that_it_displaces() {
@@ -114,4 +117,57 @@ fn a_scrub_reads_a_block_that_cloning_moves_behind_it() {
         late.delete("last").unwrap();
         bench.engine.commit().unwrap();
     });
+}
+
+fn with_empty_files(count: usize) -> Bench {
+    let limits = Limits { dirty_bytes: 128 * KIB, ..small_limits() };
+    let bench = Bench::with(0, PLAIN, 128 * MIB, limits);
+    let work = bench.create(WORK);
+    (0..count).for_each(|file| _ = work.make(&file.to_string()).unwrap());
+    bench.snapshot("tank/work@all");
+    bench
+}
+
+#[test]
+fn the_memory_that_a_receive_needs_does_not_grow_with_its_files() {
+    let bench = with_empty_files(20_000);
+    let stream = bench.send("tank/work@all", &SendOptions::default());
+    heap::take_peak_bytes();
+    bench.accept("tank/copy", &stream);
+    // What stays is mostly the simulated disks.
+    let passing_bytes = heap::take_peak_bytes() - heap::held_bytes();
+    assert!(passing_bytes < MIB as isize, "{passing_bytes} bytes for 20,000 files");
+}
+
+/// There are too many files for the validator to keep each one's counts.
+#[test]
+fn a_large_stream_that_lacks_one_item_is_refused() {
+    let bench = with_empty_files(3000);
+    let frames = frames(bench.engine.send("tank/work@all", &SendOptions::default()).unwrap());
+    let frames = frames.unwrap();
+    let without = |lacking: Option<Kind>| {
+        let (preamble, first) = frames[0].split_at(size_of::<Preamble>());
+        let (mut stream, mut old, mut new) =
+            (preamble.to_vec(), Chain::default(), Chain::default());
+        for frame in [first].into_iter().chain(frames[1..].iter().map(Vec::as_slice)) {
+            let ((kind, payload), mut edited) = (old.open(frame).unwrap(), Chain::blank_frame(0));
+            if kind == FrameKind::Changes {
+                for change in Change::decode_all(&payload).unwrap() {
+                    let key = change.keys().start;
+                    if Some(key.kind) != lacking || ![key.object, key.offset].contains(&1000) {
+                        change.encode(&mut edited);
+                    }
+                }
+            } else {
+                edited.extend_from_slice(&payload);
+            }
+            stream.extend(new.seal(kind, edited, false));
+        }
+        bench.receive("tank/copy", &ReceiveOptions::default(), &stream)
+    };
+    let expected = Error::BadStream("its files' links, names or sizes do not add up".into());
+    for kind in [Kind::LINK, Kind::ENTRY] {
+        assert_eq!(without(Some(kind)).as_ref(), Err(&expected));
+    }
+    assert_eq!(without(None), Ok(()));
 }
