@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use cenote_pool::Encoded;
+use cenote_pool::Series;
 use parking_lot::{Mutex, RwLock};
 
 use crate::dataset::DirtyRecord;
@@ -78,9 +78,10 @@ impl Shared {
         let large = batch
             .iter()
             .filter(|record| record.plain_bytes as usize > self.env.limits.inline_bytes);
+        let mut series = Series::default();
         let (claimed, encoded): (Vec<_>, Vec<_>) = large
             .filter_map(|record| {
-                Some((record, Encoded::new(record.claim()?, record.compression, record.hash_form)))
+                Some((record, series.encode(record.claim()?, record.compression, record.hash_form)))
             })
             .unzip();
         if !claimed.is_empty() {

@@ -48,7 +48,9 @@ pub use meter::{Charge, Meter};
 pub use moving::{Move, MoveStep, Obstacle};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};
 pub use pool::{Pool, Space};
-pub use record::{Compression, Encoded, Fetch, Provisional, Regions, Suspects, Verification};
+pub use record::{
+    Compression, Encoded, Fetch, Provisional, Regions, Series, Suspects, Verification,
+};
 pub use space::{Discards, Goal, Pin};
 pub use status::{
     GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus, Traffic,
