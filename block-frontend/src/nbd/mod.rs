@@ -32,5 +32,5 @@ pub fn serve_stream(
     else {
         return Ok(());
     };
-    transmission::transmit(&mut input, &mut output, disk, &terms, 1, &|| ())
+    transmission::transmit(&mut input, &mut output, disk, &terms, 1, &())
 }

@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use super::handshake::{self, Offer};
 use super::socket::{Endpoint, Listener, Socket};
 use super::tls::{ClientName, Credentials, Session};
-use super::transmission;
+use super::transmission::{self, Link};
 use crate::disk::Disk;
 use crate::error::{Explain, Result};
 
@@ -194,9 +194,7 @@ impl Shared {
         let terms = handshake::negotiate(input, output, flags, session.is_some(), &offers)?;
         let Some(terms) = terms else { return Ok(()) };
         let Some(disk) = self.attach(id, terms.offer.key) else { return Ok(()) };
-        transmission::transmit(input, output, &*disk, &terms, self.limits.lanes, &|| {
-            socket.hang_up()
-        })
+        transmission::transmit(input, output, &*disk, &terms, self.limits.lanes, socket)
     }
 
     /// `None` if the export or the client was removed during the handshake.

@@ -6,8 +6,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
@@ -15,9 +16,12 @@ use rustix::net::{
 };
 
 use super::requests::WINDOW_BYTES;
+use super::transmission::Link;
 use crate::error::{Error, Explain, Result};
 
 const BACKLOG: i32 = 128;
+/// A local client's next request usually comes sooner than a sleeping thread could be woken.
+const LINGER: Duration = Duration::from_micros(60);
 /// When a silent TCP peer is first asked whether it is still there.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 
@@ -114,9 +118,16 @@ impl Listener {
 
 pub struct Socket(OwnedFd);
 
-impl Socket {
-    /// Ends transfers in both directions, including those that other threads wait in.
-    pub fn hang_up(&self) {
+impl Link for Socket {
+    fn linger(&self) {
+        let (started, at_once) = (Instant::now(), Timespec::default());
+        let is_quiet = || poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&at_once)) == Ok(0);
+        while started.elapsed() < LINGER && is_quiet() {
+            std::thread::yield_now();
+        }
+    }
+
+    fn hang_up(&self) {
         // It fails only if the peer has gone already.
         let _ = net::shutdown(&self.0, Shutdown::Both);
     }

@@ -24,6 +24,16 @@ const LONE_STREAK: u32 = 16;
 /// Carrying out a request this long costs more than waking another lane does.
 const LARGE_BYTES: usize = 64 << 10;
 
+/// What lies under a connection's streams.
+pub trait Link: Sync {
+    /// Makes the lanes that are blocked on the streams return.
+    fn hang_up(&self) {}
+    /// Waits a moment for input, without sleeping.
+    fn linger(&self) {}
+}
+
+impl Link for () {}
+
 struct Input<'a> {
     /// `None` once there will be no more.
     requests: Option<Requests<'a>>,
@@ -32,27 +42,27 @@ struct Input<'a> {
 
 struct Connection<'a> {
     disk: &'a dyn Disk,
+    link: &'a dyn Link,
     structured: bool,
     input: Mutex<Input<'a>>,
     output: Mutex<&'a mut (dyn Write + Send)>,
 }
 
 /// Returns once every request that was received has its reply, or the connection has failed.
-/// `hang_up` must make the lanes that are blocked on the streams return.
 pub fn transmit(
     input: &mut (dyn Read + Send),
     output: &mut (dyn Write + Send),
     disk: &dyn Disk,
     terms: &Terms,
     lanes: usize,
-    hang_up: &(dyn Fn() + Sync),
+    link: &dyn Link,
 ) -> io::Result<()> {
     let input = Input { requests: Some(Requests::new(input, terms)), lone_requests: 0 };
     let (input, output) = (Mutex::new(input), Mutex::new(output as _));
-    let connection = Connection { disk, structured: terms.structured, input, output };
+    let connection = Connection { disk, link, structured: terms.structured, input, output };
     let lane = || {
         connection.lane().inspect_err(|_| {
-            hang_up();
+            link.hang_up();
             connection.input.lock().requests = None;
         })
     };
@@ -102,6 +112,9 @@ impl Connection<'_> {
                     input.requests = Some(requests);
                     kept = Some(input).filter(|input| input.lone_requests == LONE_STREAK);
                     self.answer(&batch, &mut window)?;
+                    if kept.is_some() {
+                        self.link.linger();
+                    }
                 }
             }
         }
