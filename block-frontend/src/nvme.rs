@@ -84,6 +84,9 @@ impl Target {
     /// Returns once hosts can connect.
     pub fn start(disk: Arc<dyn Disk>, options: &Options<'_>) -> Result<Self> {
         options.hosts.iter().try_for_each(|host| check_host(host))?;
+        if options.address.port() == 0 {
+            return Err(Error("hosts need a port to connect to; 4420 is the usual one".to_owned()));
+        }
         // This is the standard's form for those who have no domain to name a subsystem by.
         let nqn = format!("nqn.2014-08.org.nvmexpress:uuid:{}", uuid(options.identity));
         let subsystem = path("subsystems", &nqn);

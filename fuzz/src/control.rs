@@ -9,7 +9,8 @@ use cenote::control::protocol::{
     CacheSize, Call, Invocation, MountReport, PoolReport, Reply, Request, receive, send,
 };
 use cenote::control::versions::VersionRequest;
-use cenote_engine::{Damage, DatasetInfo, Engine, JobKind, Listing, Owner};
+use cenote::control::volumes::VolumeRequest;
+use cenote_engine::{Damage, DatasetInfo, Engine, JobKind, Listing, NewVolume, Owner};
 use cenote_pool::ImportOptions;
 use cenote_tests::image::Specimen;
 use cenote_tests::sim::Disks;
@@ -75,6 +76,9 @@ fn carry_out(request: Request) {
         Request::Version(VersionRequest::Bookmark { source, name }) => {
             &move |engine| engine.bookmark(source, name)
         }
+        Request::Volume(VolumeRequest::Create { name, new, settings, .. }) => {
+            &move |engine| engine.create_volume(name, *new, settings)
+        }
         _ => return,
     };
     let (disks, engine) = open_pool();
@@ -107,6 +111,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
             parents: true,
             settings: vec![(text("recordsize"), text("4096")), (text("mountpoint"), text("/a/b"))],
         },
+        Request::Volume(VolumeRequest::Create {
+            name: text("tank/disk"),
+            new: NewVolume { size_bytes: u64::MAX / 5, block_bytes: Some(4096), sparse: true },
+            parents: false,
+            settings: Vec::new(),
+        }),
         Request::Snapshot { names: vec![text("tank@a"), text("tank/plain@a")] },
         Request::Destroy { names: vec![text("tank@old"), text("tank/plain")], force: false },
         Request::Set {

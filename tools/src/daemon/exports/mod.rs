@@ -66,6 +66,9 @@ impl Exports {
     fn serve(&mut self, name: &str, export: Export) -> Result<ExportReport> {
         let volume = self.engine.open_volume(name)?;
         let (mut all, was_running) = (stored(&volume)?, self.running.target(&volume, &export));
+        let earlier = all.iter().find(|old| matches!(old, Export::Ublk { .. }));
+        let export =
+            earlier.filter(|_| matches!(export, Export::Ublk { .. })).map_or(export, Clone::clone);
         let export = self.running.start(&volume, export)?;
         match all.iter_mut().find(|old| overlaps(old, &export)) {
             Some(old) => *old = export.clone(),
@@ -92,18 +95,20 @@ impl Exports {
 
     /// Starts the stored exports that it can, and returns a message for each of the rest.
     pub fn restore(&mut self) -> Vec<String> {
-        let mut problems = Vec::new();
+        let (mut wanted, mut failures) = (Vec::new(), Vec::new());
         for name in self.engine.exported_volumes() {
-            let exports =
-                self.engine.open_volume(&name).map_err(Into::into).and_then(|at| stored(&at));
-            let failures = match exports {
-                Ok(all) => all.into_iter().filter_map(|one| self.serve(&name, one).err()).collect(),
-                Err(error) => vec![error],
-            };
-            problems
-                .extend(failures.iter().map(|error| format!("cannot serve '{name}': {error:#}")));
+            let volume = self.engine.open_volume(&name).map_err(Into::into);
+            match volume.and_then(|volume| stored(&volume)) {
+                Ok(all) => wanted.extend(all.into_iter().map(|export| (name.clone(), export))),
+                Err(error) => failures.push((name, error)),
+            }
         }
-        problems
+        // An NVMe export takes any free device number, so it waits for those that have their own.
+        wanted.sort_by_key(|(_, export)| matches!(export, Export::Nvme { .. }));
+        for (name, export) in wanted {
+            failures.extend(self.serve(&name, export).err().map(|error| (name, error)));
+        }
+        failures.iter().map(|(name, error)| format!("cannot serve '{name}': {error:#}")).collect()
     }
 
     fn report(&self) -> Result<Vec<ExportReport>> {
