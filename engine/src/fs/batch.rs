@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use cenote_pool::{Buffer, Fetch, SECTOR_BYTES};
+use cenote_pool::{Buffer, Fetch, Pool, SECTOR_BYTES};
 use rustc_hash::FxHashMap;
 
 use super::Filesystem;
@@ -13,6 +13,9 @@ use crate::dataset::FileRecord;
 use crate::error::Result;
 use crate::format::key::Kind;
 use crate::types::{ObjectId, WriteOptions};
+
+/// Reads this long run at the devices' speed, and keeping them would cost more than it saves.
+const UNCACHED_BYTES: usize = 256 << 10;
 
 /// Memory for the whole sectors around a read that the devices cannot fill in place.
 fn bounce_buffer(offset: u64, into: &[u8]) -> Option<Buffer> {
@@ -45,6 +48,8 @@ impl Filesystem {
             let end = (offset + len as u64).next_multiple_of(sector);
             pieces(offset / sector * sector..end, record_bytes)
         };
+        let long = UNCACHED_BYTES.max(record_bytes as usize);
+        let are_long = reads.iter().all(|(_, into)| into.len() >= long);
         let (records, mut bounces): (Vec<_>, Vec<_>) = (reads.iter())
             .map(|(offset, into)| {
                 let starts = spans(*offset, into.len()).map(|piece| piece.0);
@@ -62,7 +67,8 @@ impl Filesystem {
                 Ok(first..fetches.len())
             })
             .collect();
-        let fetched = self.shared.pool.fetch_cached(&mut fetches);
+        let fetch = if are_long { Pool::fetch } else { Pool::fetch_cached };
+        let fetched = fetch(&self.shared.pool, &mut fetches);
 
         for ((offset, into), bounce) in reads.iter_mut().zip(bounces) {
             if let Some(bounce) = bounce {
