@@ -40,7 +40,7 @@ pub use env::{Clock, Env, Limits};
 pub use error::{Error, Result};
 pub use format::dataset::VolumeShape;
 pub use format::history::HistoryEntry;
-pub use fs::{Credentials, Description, PathRead, Placed, Visitor};
+pub use fs::{Credentials, Description, PathRead, Placed, Shortcuts, Visitor};
 pub use fs::{Digest, FileData, Filesystem, fingerprint_of, is_zeros};
 pub use receive::{Naming, ReceiveHost, ReceiveOptions};
 pub use report::*;

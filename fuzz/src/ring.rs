@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use cenote_client::Memory;
-use cenote_client::daemon::{Session, Source};
+use cenote_client::daemon::{Scratch, Session, Source};
 use cenote_client::wire::{
     BUFFER, Batch, LENGTH_BYTES, MAX_BATCH_READS, MAX_REGION_BYTES, OUTCOME_BYTES, Outcome,
     SECTOR_BYTES, SLOT_BYTES,
@@ -68,7 +68,7 @@ pub fn bytes_served(input: &[u8]) -> usize {
     let borders: Vec<_> = borders.filter(|at| at + CANARY.len() <= BUFFER.end).collect();
     borders.iter().for_each(|&at| memory.copy_in(at, &CANARY));
 
-    if session.serve(usize::from(*slot), &mut None).is_none() {
+    if session.serve(usize::from(*slot), &mut Scratch::default()).is_none() {
         return 0;
     }
     let batch = batch.expect("only a sound batch is served");

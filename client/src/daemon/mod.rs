@@ -7,4 +7,4 @@ mod admission;
 mod session;
 
 pub use admission::{Applicant, invite};
-pub use session::{Session, Source};
+pub use session::{Scratch, Session, Source};

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, Scope};
 
-use cenote_engine::{Credentials, Filesystem, ObjectId, PathRead, Visitor};
+use cenote_engine::{Credentials, Filesystem, ObjectId, PathRead, Shortcuts, Visitor};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::net::SendFlags;
@@ -36,6 +36,13 @@ pub struct Session<S> {
     pub sees_devices: bool,
 }
 
+/// What one thread keeps between the batches of one session.
+#[derive(Default)]
+pub struct Scratch {
+    shortcuts: Shortcuts,
+    private: Option<Memory>,
+}
+
 /// The threads of a session, which are started as it needs them.
 struct Crew<'a> {
     socket: &'a UnixStream,
@@ -56,7 +63,7 @@ impl<S: Source> Session<S> {
     }
 
     fn work<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, crew: &'scope Crew<'_>) {
-        let (mut socket, mut slot, mut private) = (crew.socket, [0], None);
+        let (mut socket, mut slot, mut scratch) = (crew.socket, [0], Scratch::default());
         loop {
             let listening = crew.listening.lock();
             if socket.read_exact(&mut slot).is_err() {
@@ -69,7 +76,7 @@ impl<S: Source> Session<S> {
                 crew.started.fetch_add(helper.is_ok().into(), Relaxed);
             }
             drop(listening);
-            let served = self.serve(slot[0].into(), &mut private);
+            let served = self.serve(slot[0].into(), &mut scratch);
             crew.busy.fetch_sub(1, Relaxed);
             // There is room for every slot's byte, unless the client submits and never listens.
             let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
@@ -81,8 +88,8 @@ impl<S: Source> Session<S> {
         let _ = socket.shutdown(Shutdown::Both);
     }
 
-    /// Answers the batch in a slot; `None` if there is none. `private` is scratch memory.
-    pub fn serve(&self, slot: usize, private: &mut Option<Memory>) -> Option<()> {
+    /// Answers the batch in a slot; `None` if there is none.
+    pub fn serve(&self, slot: usize, scratch: &mut Scratch) -> Option<()> {
         let (at, mut length) = ((slot < SLOTS).then(|| slot * SLOT_BYTES)?, [0; LENGTH_BYTES]);
         self.memory.copy_out(at, &mut length);
         let length = usize::try_from(u64::from_ne_bytes(length)).ok();
@@ -91,13 +98,14 @@ impl<S: Source> Session<S> {
         self.memory.copy_out(at + LENGTH_BYTES, &mut bytes);
         let batch = Batch::decode(&bytes)?;
 
+        let Scratch { shortcuts, private } = scratch;
         let outcomes = if self.sees_devices {
-            self.read_in_place(&batch)
+            self.read_in_place(&batch, shortcuts)
         } else {
             if private.is_none() {
                 *private = Memory::private(MAX_REGION_BYTES).ok();
             }
-            self.read_and_copy(&batch, private.as_mut()?.as_mut_slice())
+            self.read_and_copy(&batch, shortcuts, private.as_mut()?.as_mut_slice())
         };
         bytes.clear();
         outcomes.iter().for_each(|outcome| outcome.encode(&mut bytes));
@@ -106,15 +114,20 @@ impl<S: Source> Session<S> {
     }
 
     #[allow(unsafe_code)]
-    fn read_in_place(&self, batch: &Batch<'_>) -> Vec<Outcome> {
+    fn read_in_place(&self, batch: &Batch<'_>, shortcuts: &mut Shortcuts) -> Vec<Outcome> {
         // SAFETY: the region is mapped for as long as the session lasts. The client can change it
         // meanwhile, or name it in two batches, but the engine takes no length, address or verdict
         // on a device from these bytes: it only fills them and compares their sums.
-        self.read(batch, unsafe { &mut *self.memory.part(batch.region.clone()) })
+        self.read(batch, shortcuts, unsafe { &mut *self.memory.part(batch.region.clone()) })
     }
 
-    fn read_and_copy(&self, batch: &Batch<'_>, private: &mut [u8]) -> Vec<Outcome> {
-        let outcomes = self.read(batch, &mut private[..batch.region.len()]);
+    fn read_and_copy(
+        &self,
+        batch: &Batch<'_>,
+        shortcuts: &mut Shortcuts,
+        private: &mut [u8],
+    ) -> Vec<Outcome> {
+        let outcomes = self.read(batch, shortcuts, &mut private[..batch.region.len()]);
         for outcome in &outcomes {
             if let Outcome::Done(_, within) = outcome {
                 self.memory.copy_in(batch.region.start + within.start, &private[within.clone()]);
@@ -123,11 +136,11 @@ impl<S: Source> Session<S> {
         outcomes
     }
 
-    fn read(&self, batch: &Batch<'_>, into: &mut [u8]) -> Vec<Outcome> {
+    fn read(&self, batch: &Batch<'_>, shortcuts: &mut Shortcuts, into: &mut [u8]) -> Vec<Outcome> {
         let reads = self.source.lend(|filesystem, is_covered| {
             let visitor =
                 Visitor { credentials: &self.credentials, folder: self.folder, is_covered };
-            filesystem.read_paths(visitor, batch.reads.iter().cloned(), into)
+            filesystem.read_paths(visitor, shortcuts, batch.reads.iter().cloned(), into)
         });
         let Some(reads) = reads else {
             return vec![Outcome::Failed(Errno::NOTCONN.raw_os_error()); batch.reads.len()];

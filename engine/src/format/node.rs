@@ -112,7 +112,16 @@ impl Node {
 
     /// How many keys are below `key`.
     pub fn rank(&self, key: Key) -> usize {
-        self.parts().0.partition_point(|slot| Key::from(slot.key) < key)
+        let is_below = |slot: &Slot| Key::from(slot.key) < key;
+        // A leaf is seldom in the processor's cache. Seven probes at once wait for memory together.
+        let (mut rest, mut passed) = (self.parts().0, 0);
+        while rest.len() > 16 {
+            let step = rest.len() / 8;
+            let parts = (1..8).filter(|part| is_below(&rest[part * step - 1])).count();
+            rest = &rest[parts * step..if parts == 7 { rest.len() } else { (parts + 1) * step }];
+            passed += parts * step;
+        }
+        passed + rest.partition_point(is_below)
     }
 
     /// The child whose range holds `key`; the first child also takes keys below its own.

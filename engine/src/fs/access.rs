@@ -3,6 +3,8 @@
 //! It must never allow what Linux would refuse, nor find another file than Linux would. It need
 //! not explain a refusal: the reader takes each one to the mount, and gets the kernel's own answer.
 
+use rustc_hash::FxHashMap;
+
 use super::Filesystem;
 use super::acl::{self, Acl};
 use super::directory::Slot;
@@ -18,6 +20,10 @@ const SEARCH: u16 = 1;
 const STICKY: u16 = 0o1000;
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_SYMLINKS: usize = 40;
+/// A walk holds the dataset's lock, and links could stretch one to 80,000 names.
+const MAX_NAMES: usize = 256;
+const MAX_SHORTCUTS: usize = 4096;
+const MAX_SHORTCUT_BYTES: usize = 256;
 
 /// Capabilities are left out, so root is a user like any other.
 #[derive(Clone, Debug)]
@@ -41,11 +47,20 @@ fn require(condition: bool) -> Attempt<()> {
     if condition { Ok(()) } else { Err(Error::NotPermitted.into()) }
 }
 
+/// The directories that one visitor has lately walked to, good until the dataset next changes.
+#[derive(Default)]
+pub struct Shortcuts {
+    operations: u64,
+    walks: FxHashMap<Box<[u8]>, Walk>,
+}
+
 /// Where a walk has come to.
+#[derive(Clone)]
 struct Walk {
     here: Inode,
     above: Vec<ObjectId>,
     symlinks: usize,
+    names: usize,
 }
 
 impl Filesystem {
@@ -54,12 +69,46 @@ impl Filesystem {
         &self,
         view: &View<'_>,
         visitor: Visitor<'_>,
+        shortcuts: &mut Shortcuts,
         path: &[u8],
     ) -> Attempt<Inode> {
-        let mut walk = Walk { here: view.inode(visitor.folder)?, above: Vec::new(), symlinks: 0 };
-        self.follow(view, visitor, &mut walk, path)?;
+        require(path.len() <= MAX_PATH_BYTES)?;
+        let last_slash = path.iter().rposition(|&byte| byte == b'/');
+        let (directory, name) = path.split_at(last_slash.map_or(0, |at| at + 1));
+        let mut walk = self.walk_to(view, visitor, shortcuts, directory)?;
+        self.follow(view, visitor, &mut walk, name)?;
         require(self.permits(view, &walk.here, visitor.credentials, READ)?)?;
         walk.here.require_file()
+    }
+
+    fn walk_to(
+        &self,
+        view: &View<'_>,
+        visitor: Visitor<'_>,
+        shortcuts: &mut Shortcuts,
+        path: &[u8],
+    ) -> Attempt<Walk> {
+        let (operations, walks) = (view.state.backlog.sequence, &mut shortcuts.walks);
+        let has_changed = std::mem::replace(&mut shortcuts.operations, operations) != operations;
+        if has_changed || walks.len() >= MAX_SHORTCUTS {
+            walks.clear();
+        }
+        // Mounts come and go without a change to the dataset.
+        let is_open = |walk: &&Walk| {
+            !walk.above.iter().copied().chain([walk.here.id()]).any(visitor.is_covered)
+        };
+        if let Some(walk) = walks.get(path).filter(is_open) {
+            return Ok(walk.clone());
+        }
+        let here = view.inode(visitor.folder)?;
+        let mut walk = Walk { here, above: Vec::new(), symlinks: 0, names: 0 };
+        self.follow(view, visitor, &mut walk, path)?;
+        // Only then does it remember all that it passed.
+        let only_descends = walk.symlinks == 0 && walk.above.len() + 1 == walk.names;
+        if only_descends && path.len() <= MAX_SHORTCUT_BYTES {
+            walks.insert(path.into(), walk.clone());
+        }
+        Ok(walk)
     }
 
     fn follow(
@@ -69,9 +118,10 @@ impl Filesystem {
         walk: &mut Walk,
         path: &[u8],
     ) -> Attempt<()> {
-        require(path.len() <= MAX_PATH_BYTES && !path.starts_with(b"/"))?;
+        require(!path.starts_with(b"/"))?;
         for name in path.split(|&byte| byte == b'/') {
-            require(walk.here.is_directory())?;
+            walk.names += 1;
+            require(walk.names <= MAX_NAMES && walk.here.is_directory())?;
             require(self.permits(view, &walk.here, visitor.credentials, SEARCH)?)?;
             if name == b".." {
                 walk.here = view.inode(walk.above.pop().ok_or(Error::NotPermitted)?)?;

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
-use cenote_pool::SECTOR_BYTES;
+use cenote_pool::{Codec, Fetch, MAX_RECORD_BYTES, SECTOR_BYTES};
 
 use super::Filesystem;
-use super::access::Visitor;
+use super::access::{Shortcuts, Visitor};
 use super::write::pieces;
 use crate::dataset::{Attempt, FileRecord, View};
 use crate::error::Result;
 use crate::format::key::Kind;
-use crate::types::ObjectId;
+use crate::types::{Attributes, ObjectId};
 
 const SECTOR: u64 = SECTOR_BYTES as u64;
+/// A compressed record is read whole into memory of its own, however little of it is wanted.
+const MAX_STAGED_BYTES: u32 = 4 * MAX_RECORD_BYTES as u32;
 
 /// What became of one read of a batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +39,19 @@ struct Plan {
 }
 
 impl Plan {
+    fn new(view: &View<'_>, found: &Attributes, wanted: &Range<u64>, room: u64) -> Attempt<Self> {
+        let (file, size, record_bytes) = (found.id, found.size, found.record_bytes);
+        let bytes = Some(wanted.start..wanted.end.min(size)).filter(|bytes| !bytes.is_empty());
+        let mut plan =
+            Self { file, size, record_bytes, bytes: bytes.unwrap_or_default(), records: None };
+        if plan.memory_bytes() <= room {
+            let keys =
+                pieces(plan.sectors(), record_bytes).map(|at| Kind::RECORD.key(file.0, at.0));
+            plan.records = Some(keys.map(|key| view.record(key)).collect::<Attempt<_>>()?);
+        }
+        Ok(plan)
+    }
+
     fn sectors(&self) -> Range<u64> {
         self.bytes.start / SECTOR * SECTOR..self.bytes.end.next_multiple_of(SECTOR)
     }
@@ -56,12 +71,16 @@ impl Filesystem {
     pub fn read_paths<'a>(
         &self,
         visitor: Visitor<'_>,
+        shortcuts: &mut Shortcuts,
         reads: impl Iterator<Item = (&'a [u8], Range<u64>)>,
         mut memory: &mut [u8],
     ) -> Vec<PathRead> {
         let (_pin, mut room) = (self.shared.pool.pin(), memory.len() as u64);
         let plan = |(path, bytes): (&[u8], Range<u64>)| {
-            let attempt = |view: &View<'_>| self.plan_path(view, visitor, path, &bytes, room);
+            let attempt = |view: &View<'_>| {
+                let found = self.open_for(view, visitor, shortcuts, path)?;
+                Plan::new(view, &found.attributes, &bytes, room)
+            };
             let (plan, _) = self.shared.inspect(&self.dataset, attempt).ok()?;
             room -= plan.records.as_ref().map_or(0, |_| plan.memory_bytes());
             Some(plan)
@@ -89,8 +108,7 @@ impl Filesystem {
             });
             queued.push((PathRead::Done { file, size, within }, own));
         }
-        // Not through the cache, which would keep what someone else can change.
-        let fetched = self.shared.pool.fetch(&mut fetches);
+        let fetched = self.fetch_in_bounds(&mut fetches);
 
         let finish = |(read, own): (PathRead, Result<Range<usize>>)| {
             let PathRead::Done { file, .. } = read else { return read };
@@ -100,24 +118,20 @@ impl Filesystem {
         queued.into_iter().map(finish).collect()
     }
 
-    fn plan_path(
-        &self,
-        view: &View<'_>,
-        visitor: Visitor<'_>,
-        path: &[u8],
-        wanted: &Range<u64>,
-        room: u64,
-    ) -> Attempt<Plan> {
-        let found = self.open_for(view, visitor, path)?.attributes;
-        let (file, size, record_bytes) = (found.id, found.size, found.record_bytes);
-        let bytes = Some(wanted.start..wanted.end.min(size)).filter(|bytes| !bytes.is_empty());
-        let mut plan =
-            Plan { file, size, record_bytes, bytes: bytes.unwrap_or_default(), records: None };
-        if plan.memory_bytes() <= room {
-            let keys =
-                pieces(plan.sectors(), record_bytes).map(|at| Kind::RECORD.key(file.0, at.0));
-            plan.records = Some(keys.map(|key| view.record(key)).collect::<Attempt<_>>()?);
+    /// Not through the cache, which would keep what someone else can change.
+    fn fetch_in_bounds(&self, mut fetches: &mut [Fetch<'_>]) -> Vec<cenote_pool::Result<()>> {
+        let mut outcomes = Vec::with_capacity(fetches.len());
+        while !fetches.is_empty() {
+            let mut staged = 0;
+            let has_room = |Fetch { pointer, .. }: &&Fetch<'_>| {
+                staged += if pointer.codec == Codec::Plain { 0 } else { pointer.stored_bytes };
+                staged <= MAX_STAGED_BYTES
+            };
+            let count = fetches.iter().take_while(has_room).count();
+            let (some, rest) = fetches.split_at_mut(count);
+            outcomes.extend(self.shared.pool.fetch(some));
+            fetches = rest;
         }
-        Ok(plan)
+        outcomes
     }
 }

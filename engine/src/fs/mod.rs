@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use cenote_pool::{Error as PoolError, Pin};
 
-pub use access::{Credentials, Visitor};
+pub use access::{Credentials, Shortcuts, Visitor};
 pub use digest::{Digest, fingerprint_of};
 pub use direct::PathRead;
 pub(crate) use inodes::{name_hash, new_inode};

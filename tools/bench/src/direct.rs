@@ -22,7 +22,8 @@ pub const WORKLOADS: [Workload; 8] =
 const SCRIPT: &str = include_str!("../python/direct.py");
 /// What the script reads a large file in.
 const PIECE_BYTES: u64 = MIB;
-const RAW_THREADS: u64 = 8;
+/// The best of these counts.
+const RAW_THREADS: [u64; 3] = [4, 8, 16];
 const RAW_TRANSFER_BYTES: u64 = 2 * MIB;
 
 #[derive(Args)]
@@ -106,18 +107,22 @@ fn record_beside_disk(
     bytes: u64,
     elapsed: f64,
 ) -> Result<()> {
+    let faster = |best: f64, threads| {
+        seconds(|| read_raw(run.images, bytes, threads)).map(|it| best.min(it))
+    };
     let is_raw = run.side.name() == SideName::Btrfs && run.options.wants(workload);
-    let elapsed = if is_raw { seconds(|| read_raw(run.images, bytes))? } else { elapsed };
+    let elapsed =
+        if is_raw { RAW_THREADS.into_iter().try_fold(f64::INFINITY, faster)? } else { elapsed };
     record(run, workload, bytes as f64 / MIB as f64 / elapsed);
     Ok(())
 }
 
 /// Large direct reads, half from each image, with nothing verified.
-fn read_raw(images: &[PathBuf], bytes: u64) -> Result<()> {
+fn read_raw(images: &[PathBuf], bytes: u64, threads: u64) -> Result<()> {
     let direct = OFlags::DIRECT.bits().cast_signed();
     let open = |image| File::options().read(true).custom_flags(direct).open(image);
     let images = [open(&images[0])?, open(&images[1])?];
-    share_out(bytes.div_ceil(RAW_TRANSFER_BYTES), RAW_THREADS, |mut share| {
+    share_out(bytes.div_ceil(RAW_TRANSFER_BYTES), threads, |mut share| {
         let mut buffer = MmapMut::map_anon(RAW_TRANSFER_BYTES as usize)?;
         let read =
             |at: u64| images[at as usize % 2].read_exact_at(&mut buffer, at * RAW_TRANSFER_BYTES);

@@ -56,6 +56,10 @@ fn assert_same_as_mount(rig: &Rig, names: &[String]) {
         assert_eq!(reader.read_into(name, &mut lent, offset as u64).unwrap(), part.len());
         assert!(lent.starts_with(part) && lent[part.len()..].iter().all(|&byte| byte == 0xee));
     }
+    let (name, starts) = ("zstd-text-5000000", (0..128).map(|index| index * 39_001));
+    let parts = starts.clone().map(|start| Request::range(name, start as u64, 99));
+    let (parts, whole) = (reader.read_batch(parts).unwrap(), reader.read(name).unwrap());
+    assert!(starts.zip(parts).all(|(start, part)| *part == whole[start..][..99]));
     assert_eq!(reader.counts().through_mount, 0);
 }
 

@@ -106,12 +106,15 @@ fn no_path_leads_the_daemon_out_of_the_folder() {
 #[test]
 fn a_change_of_mode_applies_at_once_and_root_keeps_its_privilege() {
     let rig = Rig::with_pool(Shape::MIRROR, "128M");
-    rig.shell("echo mine > tank/file; chown nobody tank/file");
+    rig.shell("cd tank; mkdir -p a/b; echo mine | tee file a/b/file; chown -R nobody file a");
     as_nobody(&rig, || {
         let reader = Reader::open(rig.path("tank")).unwrap();
-        assert_eq!(*reader.read("file").unwrap(), *b"mine\n");
-        fs::set_permissions(rig.path("tank/file"), Permissions::from_mode(0o000)).unwrap();
-        assert_eq!(plain(reader.read("file")), Err(Some(libc::EACCES)));
+        for (path, closed) in [("file", "tank/file"), ("a/b/file", "tank/a")] {
+            // Often enough for each of the daemon's threads to remember the way.
+            (0..50).for_each(|_| assert_eq!(*reader.read(path).unwrap(), *b"mine\n"));
+            fs::set_permissions(rig.path(closed), Permissions::from_mode(0o000)).unwrap();
+            (0..50).for_each(|_| assert_eq!(plain(reader.read(path)), Err(Some(libc::EACCES))));
+        }
     });
     assert_eq!(*Reader::open(rig.path("tank")).unwrap().read("file").unwrap(), *b"mine\n");
     rig.finish();
@@ -127,13 +130,17 @@ fn a_container_reads_directly_and_not_what_its_mounts_hide() {
         // SAFETY: only unsharing descriptors is unsound.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
         let reader = Reader::open(rig.path("tank")).unwrap();
-        assert_eq!(*reader.read("link/file").unwrap(), *b"under\n");
+        let all_read = |content: &[u8]| {
+            let mut paths = ["masked/file", "link/file"].repeat(20).into_iter();
+            paths.all(|path| *reader.read(path).unwrap() == *content)
+        };
+        assert!(all_read(b"under\n"));
         rustix::mount::mount("tmpfs", &masked, "tmpfs", MountFlags::empty(), None).unwrap();
         fs::write(masked.join("file"), "over").unwrap();
-        assert_eq!(*reader.read("link/file").unwrap(), *b"over");
+        assert!(all_read(b"over"));
         rustix::mount::unmount(&masked, UnmountFlags::DETACH).unwrap();
-        assert_eq!(*reader.read("masked/file").unwrap(), *b"under\n");
-        assert_eq!((reader.counts().direct, reader.counts().through_mount), (2, 1));
+        assert!(all_read(b"under\n"));
+        assert_eq!((reader.counts().direct, reader.counts().through_mount), (80, 40));
     });
     rig.finish();
 }
