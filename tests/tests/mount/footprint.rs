@@ -60,11 +60,9 @@ fn eight_threads_on_one_mapping_cost_at_most_twice_a_sequential_read() {
             mapping.chunks(mapping.len() / 8).for_each(|part| _ = scope.spawn(move || walk(part)))
         });
     });
+    println!("requests and bytes: {mapped:?} mapped, {sequential:?} sequential");
     assert!(sequential.1 >= (mebibytes * MIB) as u64);
-    assert!(
-        mapped.0 <= 2 * sequential.0 && mapped.1 <= 2 * sequential.1,
-        "{mapped:?}, {sequential:?}"
-    );
+    assert!(mapped.0 <= 2 * sequential.0 && mapped.1 <= 2 * sequential.1);
     rig.finish();
 }
 
@@ -81,7 +79,8 @@ fn random_small_reads_fetch_little_more_than_they_ask_for() {
             assert!(page == block[offset % MIB..][..PAGE]);
         }
     });
-    assert!(fetched <= (2 * READS * PAGE) as u64, "{fetched} bytes");
+    println!("{fetched} bytes fetched for {}", READS * PAGE);
+    assert!(fetched <= (2 * READS * PAGE) as u64);
     rig.finish();
 }
 
@@ -107,7 +106,8 @@ fn five_hundred_open_shards_stay_within_the_budget() {
         }
     }
     let peak_kib = status_numbers(format!("/proc/{}/status", rig.pool_number("pid")), "VmHWM:");
-    assert!((1..=(BUDGET_MIB + 256) << 10).contains(&peak_kib), "{peak_kib} KiB");
+    println!("a peak of {peak_kib} KiB");
+    assert!((1..=(BUDGET_MIB + 256) << 10).contains(&peak_kib));
     drop(shards);
     rig.finish();
 }

@@ -22,11 +22,12 @@ use crate::io::{Operation, Request};
 pub(super) const DEPTH: usize = 128;
 /// How long to wait before asking a kernel that is short of memory again.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(1);
-/// A thread times one batch in this long. Seeing each completion as it comes costs a wake-up.
+/// A thread times one batch of each kind in this long. Seeing each completion as it comes costs a
+/// wake-up.
 const TIMING_INTERVAL: Duration = Duration::from_millis(20);
 
 thread_local! {
-    static LAST_TIMED: Cell<Option<Instant>> = const { Cell::new(None) };
+    static LAST_TIMED: Cell<[Option<Instant>; 4]> = const { Cell::new([None; 4]) };
     /// `None` in a thread that was refused a ring, or whose ring failed.
     static RING: Cell<Option<Box<IoUring>>> = Cell::new(create().map(Box::new).ok());
 }
@@ -75,11 +76,19 @@ pub(super) fn drive(
         .collect();
     let mut results: Vec<io::Result<usize>> = entries.iter().map(|_| Ok(0)).collect();
     let (mut queued, mut completed, started) = (0, 0, Instant::now());
+    let mut last_timed = LAST_TIMED.get();
+    let last = &mut last_timed[match requests.first().map(|request| &request.operation) {
+        Some(Operation::Write(..)) => 1,
+        Some(Operation::Flush) => 2,
+        Some(Operation::Discard(..)) => 3,
+        _ => 0,
+    }];
     let is_timed = entries.len() <= DEPTH
-        && LAST_TIMED.get().is_none_or(|last| started.duration_since(last) >= TIMING_INTERVAL);
+        && last.is_none_or(|last| started.duration_since(last) >= TIMING_INTERVAL);
     let mut latencies = vec![None; if is_timed { entries.len() } else { 0 }];
     if is_timed {
-        LAST_TIMED.set(Some(started));
+        *last = Some(started);
+        LAST_TIMED.set(last_timed);
     }
     while completed < entries.len() {
         let limit = entries.len().min(completed + DEPTH);
