@@ -45,13 +45,13 @@ pub use headers::{clear_labels, identify};
 pub use intent_log::LogEntry;
 pub use layout::Layout;
 pub use meter::{Charge, Meter};
-pub use moving::{Move, MoveStep, Obstacle};
+pub use moving::{Move, MoveStep};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};
 pub use pool::{Pool, Space};
 pub use record::{
     Compression, Encoded, Fetch, Provisional, Regions, Series, Suspects, Verification,
 };
-pub use space::{Discards, Goal, Pin};
+pub use space::{Discards, Goal, Obstacle, Pin};
 pub use status::{
     GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus, Traffic,
 };

@@ -16,7 +16,7 @@ use crate::layout::Layout;
 use crate::members::Roster;
 use crate::pool::Pool;
 use crate::record::{Writer, read_vouched};
-use crate::space::{Candidate, Copied, Goal, Lane, Tenancy};
+use crate::space::{Candidate, Copied, Goal, Lane, Obstacle, Tenancy};
 use crate::store::Store;
 use crate::units::{Run, SECTOR, SectorAddr};
 
@@ -25,17 +25,6 @@ const STEP_SECTORS: u64 = 1024;
 /// Small segments share a commit, up to this much and this part of the room.
 const BATCH_SECTORS: u64 = 16 << 10;
 const BATCH_ROOM_ONE_IN: u64 = 4;
-
-/// Why nothing is being moved. The reason that most needs telling comes last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Obstacle {
-    NothingLeft,
-    /// The caller passed over all that is left.
-    Skipped,
-    NoRoom,
-    /// With a member absent or stale, no parity is left over to check the rows with.
-    Degraded,
-}
 
 pub enum MoveStep {
     Copied {
@@ -87,19 +76,22 @@ impl Pool {
         let (kept, room) = (kept_bytes().div_ceil(SECTOR), allocator.room(Layout::data).now);
         let budget = BATCH_SECTORS.min(room.saturating_sub(kept) / BATCH_ROOM_ONE_IN);
         let (mut victims, mut cost, mut obstacle) = (Vec::new(), 0, Obstacle::NothingLeft);
-        for candidate @ Candidate { segment, lane, cost_sectors, .. } in &candidates {
+        for candidate @ Candidate { segment, cost_sectors, .. } in &candidates {
             if !victims.is_empty() && cost + cost_sectors > budget {
                 break;
             } else if !can_be_checked(&roster, segment) {
                 obstacle = Obstacle::Degraded;
             } else if is_skipped(segment.run()) {
                 obstacle = obstacle.max(Obstacle::Skipped);
-            } else if allocator.claim(goal, candidate, victims.len() as u64, kept) {
-                let (segment, lane) = (segment.clone(), *lane);
-                victims.push(Victim { segment, lane, uncopied: None, copied: Vec::new() });
-                cost += cost_sectors;
             } else {
-                obstacle = obstacle.max(Obstacle::NoRoom);
+                match allocator.claim(goal, candidate, victims.len() as u64, kept) {
+                    Ok(lane) => {
+                        let segment = segment.clone();
+                        victims.push(Victim { segment, lane, uncopied: None, copied: Vec::new() });
+                        cost += cost_sectors;
+                    }
+                    Err(met) => obstacle = obstacle.max(met),
+                }
             }
         }
         if victims.is_empty() {

@@ -22,8 +22,8 @@ pub(crate) enum Lane {
     Data,
     Metadata,
     MetadataCopy,
-    /// Sectors on the move, and the group that they would rather stay in.
-    Moved(Option<usize>),
+    /// Sectors on the move, and the group that they go to while it has room.
+    Moved(usize),
 }
 
 pub(crate) struct Allocator {
@@ -154,7 +154,7 @@ impl Allocator {
                 Lane::Data => true,
                 Lane::Metadata => group == self.metadata_group,
                 Lane::MetadataCopy => group != self.metadata_group,
-                Lane::Moved(home) => home == Some(group),
+                Lane::Moved(home) => home == group,
             };
             (preferred, ledger.share(group, ledger.free_rows(group)))
         })?;

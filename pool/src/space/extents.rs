@@ -36,6 +36,8 @@ pub(super) struct Uncut {
     pub now: u64,
     /// Once its closed segments have gone.
     pub later: u64,
+    /// If it were empty.
+    pub ever: u64,
 }
 
 #[derive(Clone, Default)]
@@ -122,7 +124,7 @@ impl Extents {
                 most_segments(self.in_group(group).map(|(_, member)| room(member)), width)
             };
             let uncut =
-                Uncut { now: most(MemberExtents::free), later: most(MemberExtents::free_later) };
+                Uncut { now: most(MemberExtents::free), later: most(MemberExtents::free_later), ever: most(|member| member.taken.len()) };
             self.uncut[group] = uncut;
         }
     }

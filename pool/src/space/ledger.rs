@@ -86,7 +86,7 @@ impl Ledger {
         }
     }
 
-    pub fn capacity_rows(&self, group: usize) -> u64 {
+    fn capacity_rows(&self, group: usize) -> u64 {
         self.groups[group].open_rows + self.extents.uncut[group].later * self.segment_rows
     }
 
@@ -94,13 +94,23 @@ impl Ledger {
         self.groups[group].free_rows + self.extents.uncut[group].now * self.segment_rows
     }
 
-    pub fn free_rows_later(&self, group: usize) -> u64 {
+    fn free_rows_later(&self, group: usize) -> u64 {
         self.groups[group].free_rows + self.extents.uncut[group].later * self.segment_rows
     }
 
     /// Some rows of a group as a fraction of all its rows, in fixed point.
     pub fn share(&self, group: usize, rows: u64) -> u128 {
         (u128::from(rows) << 32) / u128::from(self.capacity_rows(group).max(1))
+    }
+
+    /// In open segments.
+    pub fn used_rows(&self, group: usize) -> u64 {
+        self.groups[group].open_rows - self.groups[group].free_rows
+    }
+
+    /// Like [`Self::share`], of the rows that the group would have if its members were used evenly.
+    pub fn fullness(&self, group: usize, rows: u64) -> u128 {
+        (u128::from(rows) << 32) / u128::from((self.extents.uncut[group].ever * self.segment_rows).max(1))
     }
 
     /// Counts `columns` of each row.

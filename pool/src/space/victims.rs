@@ -28,10 +28,20 @@ pub enum Goal {
     Rebalance { before: SectorAddr },
 }
 
+/// Why nothing is being moved. The reason that most needs telling comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    NothingLeft,
+    /// The caller passed over all that is left.
+    Skipped,
+    NoRoom,
+    /// With a member absent or stale, no parity is left over to check the rows with.
+    Degraded,
+}
+
 /// A segment that a goal wants moved.
 pub(crate) struct Candidate {
     pub segment: Arc<Segment>,
-    pub lane: Lane,
     pub busy_sectors: u64,
     /// By how much moving it lowers the room there is now, until it is given back.
     pub cost_sectors: u64,
@@ -57,8 +67,7 @@ impl Allocator {
         let candidates = spaces.filter_map(|space| {
             let (busy_sectors, data) = (space.busy.ones(), space.segment.layout.data() as u64);
             let free_sectors = if space.is_closed() { 0 } else { space.free_rows() * data };
-            Some(Candidate {
-                lane: self.lane_for(goal, space, 0)?,
+            self.lane_for(goal, space, 0).map(|_| Candidate {
                 segment: space.segment.clone(),
                 busy_sectors,
                 cost_sectors: busy_sectors + free_sectors,
@@ -77,42 +86,43 @@ impl Allocator {
             let least = (ledger.segment_rows / one_in).max(MIN_GAIN_ROWS);
             !space.is_closed() && space.stranded_sectors() >= least * segment.layout.data() as u64
         };
-        let is_in_fuller_group = || {
+        let emptier_group = || {
             let margin = (2 + ahead) * ledger.segment_rows;
-            let own = ledger.share(group, ledger.free_rows_later(group) + margin);
-            let after = |other| ledger.share(other, ledger.free_rows(other).saturating_sub(margin));
-            (0..ledger.groups.len()).any(|other| after(other) > own)
+            let own = ledger.fullness(group, ledger.used_rows(group).saturating_sub(margin));
+            let after = |other| ledger.fullness(other, ledger.used_rows(other) + margin);
+            let others = (0..ledger.groups.len()).filter(|&other| ledger.free_rows(other) > margin);
+            others.filter(|&other| after(other) < own).min_by_key(|&other| after(other))
         };
         let stays = match goal {
             Goal::Evacuate => space.is_misplaced,
             Goal::Compact { one_in } => is_stranded(one_in),
             Goal::Rebalance { before } if segment.base >= before => false,
-            Goal::Rebalance { .. } if is_in_fuller_group() => return Some(Lane::Moved(None)),
+            Goal::Rebalance { .. } if let Some(other) = emptier_group() => return Some(Lane::Moved(other)),
             Goal::Rebalance { .. } => {
                 is_stranded(REBALANCE_STRANDED_ONE_IN)
                     || ledger.extents.imbalance(group, &segment.columns) > 1 + ahead
             }
         };
-        stays.then_some(Lane::Moved(Some(group)))
+        stays.then_some(Lane::Moved(group))
     }
 
     /// Closes a candidate and sets room aside for its content, if the goal still wants it and that
-    /// leaves `kept_sectors`.
+    /// leaves `kept_sectors`. Says where the content is to go.
     pub fn claim(
         &mut self,
         goal: Goal,
         candidate: &Candidate,
         ahead: u64,
         kept_sectors: u64,
-    ) -> bool {
+    ) -> Result<Lane, Obstacle> {
         let base = candidate.segment.base;
-        let is_claimed = self.lane_for(goal, &self.spaces[&base], ahead).is_some()
-            && self.room(Layout::data).now >= candidate.cost_sectors + kept_sectors;
-        if is_claimed {
-            self.set_held(base, true);
-            self.ledger.owed_sectors += candidate.busy_sectors;
+        let lane = self.lane_for(goal, &self.spaces[&base], ahead).ok_or(Obstacle::NothingLeft)?;
+        if self.room(Layout::data).now < candidate.cost_sectors + kept_sectors {
+            return Err(Obstacle::NoRoom);
         }
-        is_claimed
+        self.set_held(base, true);
+        self.ledger.owed_sectors += candidate.busy_sectors;
+        Ok(lane)
     }
 
     /// All that a claimed segment holds; `None` while writes to it are in flight.

@@ -34,6 +34,11 @@ impl Headers {
         Self((0..count).map(geometry).collect())
     }
 
+    /// For a disk that may join the pool.
+    pub fn add(&mut self, size_bytes: u64) {
+        self.0.push(Geometry { sectors: (size_bytes / SECTOR_BYTES as u64).into(), ..self.0[0] });
+    }
+
     pub fn geometry(&self, disk: usize) -> Geometry {
         self.0[disk]
     }

@@ -6,6 +6,7 @@
 
 mod administer;
 mod choose_command;
+mod devices;
 mod generate;
 mod hazards;
 mod headers;
@@ -19,10 +20,11 @@ mod sweep;
 mod transfers;
 mod twin;
 
+pub use devices::DeviceRun;
 pub use generate::Generator;
 pub use headers::{Area, Headers};
 pub use observe::{frames, perform, read_pool, read_rows, read_tree};
 pub use plan::{Plan, Theme};
 pub use recovery::{assert_empty, assert_sound};
 pub use run::Run;
-pub use sweep::{Failure, Summary, simulate, sweep};
+pub use sweep::{Failure, Summary, simulate, simulate_devices, sweep};

@@ -17,7 +17,7 @@ use crate::model::{Command, Dataset, Model, Operation};
 use crate::sim::{Count, Counters, Disks, Fault, SeededEntropy, SimClock};
 
 /// More steps than this for one background job means that it never ends.
-const MAX_JOB_STEPS: usize = 100_000;
+pub(super) const MAX_JOB_STEPS: usize = 100_000;
 
 pub struct Run {
     /// Print every step.
@@ -36,6 +36,10 @@ impl Run {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let plan = Plan::draw(&mut random);
+        Self::with_plan(random, plan)
+    }
+
+    pub(super) fn with_plan(mut random: Rng, plan: Plan) -> Self {
         let disks = plan.disks(random.u64(..));
         let clock = Arc::new(SimClock::default());
         let entropy = Arc::new(SeededEntropy::new(random.u64(..)));
@@ -74,6 +78,10 @@ impl Run {
         } else {
             self.end_empty();
         }
+        self.counters()
+    }
+
+    pub(super) fn counters(mut self) -> Counters {
         self.reached.merge(&self.twin.disks.counters());
         self.reached
     }
@@ -240,7 +248,7 @@ impl Run {
     }
 
     /// Writes ever smaller pieces until none fits.
-    fn fill(&mut self) {
+    pub(super) fn fill(&mut self) {
         let mut len = 256 << 10;
         let (crumbs, writeback) = (self.generator.one_in(3), self.generator.one_in(3));
         for _ in 0..500 {
@@ -299,7 +307,7 @@ impl Run {
     }
 
     /// Changes what the scrub has yet to reach.
-    fn interrupt_scrub(&mut self) {
+    pub(super) fn interrupt_scrub(&mut self) {
         let name = self.generator.dataset(&self.twin.model, 0);
         match self.generator.random.u8(..10) {
             0 | 2 => self.administer(),

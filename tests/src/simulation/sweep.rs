@@ -6,6 +6,7 @@ use std::{fmt, thread};
 
 use parking_lot::Mutex;
 
+use super::devices::DeviceRun;
 use super::run::Run;
 use crate::sim::{Count, Counters};
 
@@ -27,12 +28,27 @@ pub struct Summary {
 
 /// Runs one seed, after `prepare` has had its way with the run.
 pub fn simulate(seed: u64, prepare: impl FnOnce(&mut Run)) -> Result<Counters, Failure> {
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
+    catch(seed, || {
         let mut run = Run::new(seed);
         prepare(&mut run);
         run.finish()
-    }));
-    outcome.map_err(|panic| {
+    })
+}
+
+/// The same for a run in which the devices change.
+pub fn simulate_devices(
+    seed: u64,
+    prepare: impl FnOnce(&mut DeviceRun),
+) -> Result<Counters, Failure> {
+    catch(seed, || {
+        let mut run = DeviceRun::new(seed);
+        prepare(&mut run);
+        run.finish()
+    })
+}
+
+fn catch(seed: u64, play: impl FnOnce() -> Counters) -> Result<Counters, Failure> {
+    catch_unwind(AssertUnwindSafe(play)).map_err(|panic| {
         let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
         let message = text.or_else(|| panic.downcast_ref::<String>().cloned());
         Failure { seed, message: message.unwrap_or_default() }
@@ -40,7 +56,12 @@ pub fn simulate(seed: u64, prepare: impl FnOnce(&mut Run)) -> Result<Counters, F
 }
 
 /// Runs `seeds` in order, until they run out or `power_cuts` have been recovered from.
-pub fn sweep(seeds: Range<u64>, power_cuts: u64, threads: usize) -> Summary {
+pub fn sweep(
+    seeds: Range<u64>,
+    power_cuts: u64,
+    threads: usize,
+    play: impl Fn(u64) -> Result<Counters, Failure> + Sync,
+) -> Summary {
     let (seeds, summary) = (Mutex::new(seeds), Mutex::new(Summary::default()));
     let next_seed = || {
         let Summary { counters, failures, .. } = &*summary.lock();
@@ -49,7 +70,7 @@ pub fn sweep(seeds: Range<u64>, power_cuts: u64, threads: usize) -> Summary {
     };
     let work = || {
         while let Some(seed) = next_seed() {
-            let outcome = simulate(seed, |_| {});
+            let outcome = play(seed);
             let mut summary = summary.lock();
             match outcome {
                 Ok(counters) => {

@@ -7,6 +7,7 @@ mod cache;
 mod costs;
 mod crashes;
 mod damage;
+mod devices;
 mod full_pool;
 mod heap;
 mod history;

@@ -8,7 +8,7 @@ use crate::bench::scaled;
 
 #[test]
 fn two_thousand_simulations_recover_to_states_that_the_model_allows() {
-    let summary = sweep(0..scaled(2000), u64::MAX, 2);
+    let summary = sweep(0..scaled(2000), u64::MAX, 2, |seed| simulate(seed, |_| {}));
     assert!(summary.failures.is_empty(), "{summary}");
     println!("{summary}");
 

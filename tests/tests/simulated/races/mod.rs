@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::thread;
 
 use cenote_engine::{Engine, Error, Limits, Result, Worker};
+use cenote_pool::{Change, Layout};
 use cenote_tests::sim::{Count, Fault, Rot, Verdict};
 use fastrand::Rng;
 
@@ -58,11 +59,16 @@ fn rot_and_scrub(ledger: &Ledger, random: &mut Rng) {
         }
     }
     assert!(matches!(engine.start_scrub(), Ok(()) | Err(Error::Rejected(_))));
+    // Segments move and space is discarded under them too. A pool may be too full, or busy.
+    let layout = engine.status().pool.groups[0].layout;
+    let layout = Layout::new(layout.data() % 2 + 1, layout.parity()).unwrap();
+    engine.change_devices(&Change::Reshape { group: 0, layout, devices: Vec::new() }).ok();
+    engine.trim().ok();
 }
 
 fn maintain(engine: &Engine) -> Result<()> {
     engine.reclaim_step()?;
-    engine.scrub_step().map(drop)
+    engine.job_step().map(drop)
 }
 
 #[test]
@@ -100,8 +106,7 @@ fn free_running_threads_and_workers_keep_every_promise() {
             rot_and_scrub(&ledger, &mut random);
             let Bench { disks, engine, .. } = ledger.bench();
             disks.stop_after(random.u64(..2500));
-            let workers = [Worker::Commit, Worker::Stream, Worker::Stream, Worker::Maintain];
-            let workers = workers.map(|worker| {
+            let workers = Worker::ALL.map(|worker| {
                 let engine = engine.clone();
                 thread::spawn(move || engine.work(worker))
             });

@@ -1,0 +1,193 @@
+//! Moves, scrubs and trims: how they stop, go on, and keep clear of damage.
+
+use cenote_engine::{Error, JobKind, JobState, PoolError};
+use cenote_pool::{Change, GroupSpec, MemberStatus};
+use cenote_tests::sim::{Count, Rot};
+
+use super::{content, layout};
+use crate::bench::{Bench, KIB, MIRROR, PLAIN, Shape, TopFiles};
+
+impl Bench {
+    fn reshape(&self, shape: Shape, new_disks: usize) {
+        let devices = (0..new_disks).map(|_| self.new_disk()).collect();
+        self.change(Change::Reshape { group: 0, layout: layout(shape), devices }).unwrap();
+    }
+
+    fn step_to_half(&self, kind: JobKind) {
+        while self.job(kind).done_bytes * 2 < self.job(kind).total_bytes {
+            assert!(self.engine.job_step().unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_move_repairs_the_rot_that_it_meets() {
+    for (shape, rotten) in [(MIRROR, 0), (MIRROR, 1), ((3, 1), 2), ((2, 2), 0)] {
+        let bench = Bench::growable(shape, shape.0 + shape.1);
+        bench.write_files(0..60);
+        let offsets = bench.record_offsets(rotten).into_iter().step_by(7);
+        assert!(bench.disks.rot(rotten, offsets, Rot::FlipBit) > 20);
+        bench.reshape((shape.0 + 1, shape.1), 1);
+        bench.finish(JobKind::Reshape);
+        assert!(bench.members()[rotten].checksum_errors > 20);
+        assert_eq!(bench.check().repairable_sectors, 0);
+        bench.assert_files(0..60);
+    }
+}
+
+#[test]
+fn a_move_waits_for_a_member_that_could_repair_what_it_cannot_check() {
+    let bench = Bench::growable((2, 1), 3);
+    bench.write_files(0..40);
+    bench.reshape((3, 1), 1);
+    bench.change(Change::Offline(bench.members()[0].id)).unwrap();
+    let mut sectors = (0..10).map(|sector| bench.locate(&content(20)[sector * 4 * KIB..])[0]);
+    let (disk, at) = sectors.find(|place| place.0 != 0).unwrap();
+    assert_eq!(bench.disks.rot(disk, [at], Rot::Garbage), 1);
+    bench.run_jobs();
+    assert!(matches!(bench.job(JobKind::Reshape).state, JobState::Blocked(_)));
+    bench.online(0).unwrap();
+    bench.finish(JobKind::Reshape);
+    bench.assert_files(0..40);
+}
+
+#[test]
+fn a_move_stops_at_lost_data_names_it_and_goes_on_once_it_is_deleted() {
+    let bench = Bench::growable(MIRROR, 2);
+    bench.write_files(0..40);
+    for (disk, at) in bench.locate(&content(7)) {
+        assert_eq!(bench.disks.rot(disk, [at], Rot::Garbage), 1);
+    }
+    bench.reshape((2, 1), 1);
+    bench.run_jobs();
+    assert!(matches!(bench.job(JobKind::Reshape).state, JobState::Blocked(_)));
+    assert_eq!(bench.engine.damage()[0].path.as_deref(), Some(&b"/7"[..]));
+    bench.files.delete("7").unwrap();
+    bench.engine.sync().unwrap();
+    bench.engine.clear(None).unwrap();
+    bench.finish(JobKind::Reshape);
+    bench.check();
+}
+
+#[test]
+fn a_scrub_goes_on_from_where_a_crash_left_it() {
+    let mut bench = Bench::growable((2, 1), 3);
+    bench.write_files(0..200);
+    bench.engine.start_scrub().unwrap();
+    bench.step_to_half(JobKind::Scrub);
+    bench.engine.pause_job(JobKind::Scrub).unwrap();
+    let half = bench.job(JobKind::Scrub);
+    bench.crash();
+    bench.run_jobs();
+    assert_eq!(bench.job(JobKind::Scrub), half);
+    let read = |bench: &Bench| bench.members().iter().map(|at| at.reads.bytes).sum::<u64>();
+    bench.engine.start_scrub().unwrap();
+    bench.finish(JobKind::Scrub);
+    let resumed = read(&bench);
+    bench.scrub();
+    assert!(resumed * 10 < (read(&bench) - resumed) * 7, "{resumed} of {}", read(&bench));
+}
+
+#[test]
+fn a_scrub_mends_more_rows_than_it_can_remember() {
+    let mut limits = crate::bench::small_limits();
+    (limits.step_items, limits.node_bytes) = (2, 512);
+    let bench = Bench::with(1, (2, 1), 8 << 20, limits);
+    // Each row is shared by two files, and a walk comes to the second long after the first.
+    let ids = ["a", "b"].map(|name| bench.files.make(name).unwrap());
+    for record in 0..200 {
+        for (file, id) in ids.into_iter().enumerate() {
+            bench
+                .files
+                .store(id, record * 16 * KIB, &content(2 * record + file)[..4 * KIB])
+                .unwrap();
+        }
+        bench.engine.commit().unwrap();
+    }
+    assert!(bench.disks.rot(0, bench.record_offsets(0), Rot::Garbage) > 200);
+    assert_eq!(bench.scrub(), 0);
+    assert_eq!(bench.check().repairable_sectors, 0);
+    bench.assert_survives(&[1]);
+}
+
+#[test]
+fn a_cancelled_reshape_moves_the_data_back() {
+    let mut bench = Bench::growable((2, 2), 4);
+    bench.write_files(0..100);
+    bench.reshape((3, 1), 0);
+    bench.step_to_half(JobKind::Reshape);
+    bench.engine.cancel_job(JobKind::Reshape).unwrap();
+    bench.crash();
+    bench.finish(JobKind::Reshape);
+    assert_eq!(bench.engine.status().pool.groups[0].layout, layout((2, 2)));
+    bench.assert_survives(&[0, 3]);
+}
+
+#[test]
+fn removing_a_member_of_a_tight_pool_completes_or_is_refused_at_once() {
+    let bench = Bench::growable((4, 1), 5);
+    let small = |number: usize| content(number)[..8 * KIB].to_vec();
+    let mut files =
+        (0..).take_while(|&at| bench.files.put(&at.to_string(), &small(at)).is_ok()).count();
+    let removal = Change::Remove(bench.members()[2].id);
+    let mut refusals = 0;
+    while let Err(error) = bench.change(removal.clone()) {
+        let Error::Pool(PoolError::WouldNotFit { needed_bytes, available_bytes }) = error else {
+            panic!("{error}");
+        };
+        assert!(needed_bytes > available_bytes && !bench.members()[2].is_leaving);
+        (files - 16..files).for_each(|number| bench.files.delete(&number.to_string()).unwrap());
+        (files, refusals) = (files - 16, refusals + 1);
+    }
+    assert!(refusals > 10);
+    // What the job needs is not there for the taking.
+    bench.step_to_half(JobKind::Remove);
+    assert!((0..100).any(|at| bench.files.put(&format!("late{at}"), &content(at)).is_err()));
+    bench.finish(JobKind::Remove);
+    assert!(
+        (0..files).all(|number| bench.files.get(&number.to_string()).unwrap() == small(number))
+    );
+    bench.assert_survives(&[2, 4]);
+}
+
+#[test]
+fn a_rebalance_evens_out_members_and_groups() {
+    let bench = Bench::growable(MIRROR, 2);
+    bench.write_files(0..130);
+    bench.reshape(MIRROR, 1);
+    let groups = vec![GroupSpec { layout: layout(PLAIN), devices: vec![bench.new_disk()] }];
+    bench.change(Change::Add { groups, spares: vec![] }).unwrap();
+    bench.engine.rebalance().unwrap();
+    bench.finish(JobKind::Rebalance);
+    bench.engine.sync().unwrap();
+    let members = bench.engine.status().pool.groups.into_iter().flat_map(|group| group.members);
+    let percents: Vec<_> =
+        members.map(|at: MemberStatus| at.allocated_bytes * 100 / at.size_bytes).collect();
+    assert!(percents.iter().max().unwrap() - percents.iter().min().unwrap() <= 10, "{percents:?}");
+    bench.assert_files(0..130);
+}
+
+#[test]
+fn discards_wait_a_round_and_spare_stranded_sectors() {
+    let bench = Bench::growable((4, 1), 5);
+    bench.write_files(0..300);
+    // Whole segments, and then every other file, which strands sectors.
+    (0..100)
+        .chain((100..300).step_by(2))
+        .for_each(|at| bench.files.delete(&at.to_string()).unwrap());
+    bench.engine.sync().unwrap();
+    let discarded_after_round = || {
+        bench.engine.start_discard_round();
+        bench.run_jobs();
+        bench.disks.counters()[Count::SectorsDiscarded]
+    };
+    assert_eq!(discarded_after_round(), 0);
+    let in_background = discarded_after_round();
+    assert!(in_background > 1000, "{in_background}");
+    bench.engine.trim().unwrap();
+    bench.finish(JobKind::Trim);
+    assert!(bench.disks.counters()[Count::SectorsDiscarded] > 2 * in_background);
+    assert!(bench.engine.status().pool.stranded_bytes > 0);
+    assert_eq!(bench.check().repairable_sectors, 0);
+    bench.assert_survives(&[0]);
+}
