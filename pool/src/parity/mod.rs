@@ -15,6 +15,7 @@ mod tests;
 mod x86;
 
 use kernel::{Job, Kernel};
+use smallvec::SmallVec;
 
 use crate::layout::Layout;
 
@@ -91,6 +92,19 @@ impl Decoder {
     pub fn rebuild(&self, columns: &[&[u8]], column: usize, out: &mut [u8]) {
         assert_eq!(columns.len(), self.layout.width());
         run(Job::Mix { columns, factors: self.solution(column), out });
+    }
+
+    /// Overwrites every erased data column.
+    pub fn rebuild_all(&self, columns: &mut [&mut [u8]]) {
+        for column in (0..self.layout.data()).filter(|column| self.erased >> column & 1 == 1) {
+            let out = std::mem::take(&mut columns[column]);
+            self.rebuild(
+                &columns.iter().map(|at| &**at).collect::<SmallVec<[_; 8]>>(),
+                column,
+                out,
+            );
+            columns[column] = out;
+        }
     }
 
     fn solution(&self, column: usize) -> &Factors {

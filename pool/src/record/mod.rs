@@ -3,6 +3,7 @@
 mod codec;
 mod compress;
 mod read;
+mod rebuild;
 mod regions;
 mod row;
 mod rows;

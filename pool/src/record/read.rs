@@ -6,6 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::codec::{decode, sums_match};
+use super::rebuild::Rebuild;
 use super::verify::recover;
 use crate::buffer::Buffer;
 use crate::error::Result;
@@ -59,36 +60,46 @@ fn mirror_column(roster: &Roster, segment: &Segment, row: u64) -> Option<usize> 
     columns.find(|&column| roster.members[segment.columns[column].member].is_online())
 }
 
-/// Whether every device that a place needs can be expected to have it.
-fn is_readable(roster: &Roster, Place { segment, run, .. }: &Place) -> bool {
+/// A place to read, and how to do without the devices that are out, if it needs any of them.
+type Part = (Place, Option<Rebuild>);
+
+/// `None` if too many devices are out.
+fn plan(roster: &Roster, place: Place) -> Option<Part> {
+    let Place { segment, run, .. } = &place;
     let (data, (row, first)) = (segment.layout.data(), segment.locate(run.start));
     if data == 1 {
-        return mirror_column(roster, segment, row).is_some();
+        return mirror_column(roster, segment, row).map(|_| (place, None));
     }
+    let erased = roster.columns(segment, |member| !member.is_working() || member.is_blank());
     let mut columns = (first..first + data.min(run.sectors as usize)).map(|column| column % data);
-    columns.all(|column| {
-        let member = &roster.members[segment.columns[column].member];
-        member.is_working() && !member.is_blank()
-    })
+    let is_direct = erased == 0 || columns.all(|column| erased >> column & 1 == 0);
+    let rebuild = if is_direct { None } else { Some(Rebuild::new(&place, erased)?) };
+    Some((place, rebuild))
 }
 
-/// Queues reads of the sectors at some places; `None` if a device they need is out.
+/// Queues the reads of some parts, and returns the requests that carry them.
 fn queue<'a>(
     roster: &Roster,
-    places: &Places,
+    parts: &'a mut [Part],
     mut into: &'a mut [u8],
     reads: &mut Reads<'a>,
 ) -> Option<SmallVec<[Ticket; 4]>> {
     let mut tickets = SmallVec::new();
-    for &Place { ref segment, run, .. } in places {
+    let mut note = |ticket| {
+        if !tickets.contains(&ticket) {
+            tickets.push(ticket);
+        }
+    };
+    for (place, rebuild) in parts {
+        let (segment, run) = (&place.segment, place.run);
         let part = into.split_off_mut(..run.bytes() as usize)?;
+        if let Some(rebuild) = rebuild {
+            rebuild.queue(roster, place, part, reads, &mut note)?;
+            continue;
+        }
         let mut add = |column: usize, row, bytes| {
             let Column { member, start } = segment.columns[column];
-            let ticket = reads.add(&roster.members[member], start.plus_sectors(row), bytes)?;
-            if !tickets.contains(&ticket) {
-                tickets.push(ticket);
-            }
-            Some(())
+            reads.add(&roster.members[member], start.plus_sectors(row), bytes).map(&mut note)
         };
         if segment.layout.data() == 1 {
             let (row, _) = segment.locate(run.start);
@@ -133,22 +144,28 @@ fn read_from_groups(store: &Store, wanted: &mut [Wanted<'_>]) -> Vec<bool> {
     };
     let places: SmallVec<[_; 2]> = wanted.iter().map(resolve).collect();
     let (roster, mut reads) = (store.members.roster(), Reads::default());
-    let tickets: Vec<_> = std::iter::zip(&mut *wanted, places)
-        .map(|((.., into), places)| {
-            let places =
-                places.filter(|all| all.iter().all(|place| is_readable(&roster, place)))?;
-            queue(&roster, &places, into, &mut reads)
-        })
+    let plan_all = |places: Option<Places>| -> Option<SmallVec<[Part; 1]>> {
+        places?.into_iter().map(|place| plan(&roster, place)).collect()
+    };
+    let mut plans: Vec<_> = places.into_iter().map(plan_all).collect();
+    let tickets: Vec<_> = std::iter::zip(&mut *wanted, &mut plans)
+        .map(|((.., into), parts)| queue(&roster, parts.as_mut()?, into, &mut reads))
         .collect();
     let failed = store.members.read(reads);
-    let is_right = |((pointer, first, into), tickets): (
-        &(&Pointer, usize, &mut [u8]),
-        Option<SmallVec<_>>,
-    )| {
-        tickets.is_some_and(|tickets| !tickets.iter().any(|ticket| failed.contains(ticket)))
-            && sums_match(into, &pointer.sums[*first..])
-    };
-    wanted.iter().zip(tickets).map(is_right).collect()
+    let mut verdicts = Vec::with_capacity(wanted.len());
+    for (((pointer, first, into), parts), tickets) in wanted.iter_mut().zip(plans).zip(tickets) {
+        let is_read = tickets.is_some_and(|all| !all.iter().any(|ticket| failed.contains(ticket)));
+        let mut start = 0;
+        for (place, rebuild) in parts.into_iter().flatten().filter(|_| is_read) {
+            let bytes = start..start + place.run.bytes() as usize;
+            start = bytes.end;
+            if let Some(mut rebuild) = rebuild {
+                rebuild.finish(&place, &mut into[bytes]);
+            }
+        }
+        verdicts.push(is_read && sums_match(into, &pointer.sums[*first..]));
+    }
+    verdicts
 }
 
 /// A record's whole content, verified by its hash.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::row::{Row, RowState, bits};
+use super::row::{Row, RowState};
 use crate::buffer::Buffer;
 use crate::format::table::Segment;
 use crate::parity::{self, Decoder};
@@ -56,13 +56,7 @@ impl Span {
                 let bytes = first * SECTOR_BYTES..(first + states.len()) * SECTOR_BYTES;
                 let mut columns: Columns<'_> =
                     self.columns.iter_mut().map(|column| &mut column[bytes.clone()]).collect();
-                for column in bits(unread).filter(|&column| column < layout.data()) {
-                    let rebuilt = std::mem::take(&mut columns[column]);
-                    let view: SmallVec<[&[u8]; 8]> = columns.iter().map(|at| &**at).collect();
-                    decoder.rebuild(&view, column, rebuilt);
-                    drop(view);
-                    columns[column] = rebuilt;
-                }
+                decoder.rebuild_all(&mut columns);
                 let (data, stored) = columns.split_at_mut(layout.data());
                 check_parity(
                     data,

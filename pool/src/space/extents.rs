@@ -123,8 +123,11 @@ impl Extents {
             let most = |room: fn(&MemberExtents) -> u64| {
                 most_segments(self.in_group(group).map(|(_, member)| room(member)), width)
             };
-            let uncut =
-                Uncut { now: most(MemberExtents::free), later: most(MemberExtents::free_later), ever: most(|member| member.taken.len()) };
+            let uncut = Uncut {
+                now: most(MemberExtents::free),
+                later: most(MemberExtents::free_later),
+                ever: most(|member| member.taken.len()),
+            };
             self.uncut[group] = uncut;
         }
     }

@@ -110,7 +110,8 @@ impl Ledger {
 
     /// Like [`Self::share`], of the rows that the group would have if its members were used evenly.
     pub fn fullness(&self, group: usize, rows: u64) -> u128 {
-        (u128::from(rows) << 32) / u128::from((self.extents.uncut[group].ever * self.segment_rows).max(1))
+        (u128::from(rows) << 32)
+            / u128::from((self.extents.uncut[group].ever * self.segment_rows).max(1))
     }
 
     /// Counts `columns` of each row.

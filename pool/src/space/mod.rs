@@ -24,5 +24,5 @@ pub(crate) use ledger::Room;
 pub use retire::Pin;
 pub(crate) use retire::Retired;
 pub(crate) use segment_space::Tenancy;
-pub use victims::{Goal, Obstacle};
 pub(crate) use victims::{Candidate, Copied};
+pub use victims::{Goal, Obstacle};

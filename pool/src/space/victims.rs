@@ -97,7 +97,9 @@ impl Allocator {
             Goal::Evacuate => space.is_misplaced,
             Goal::Compact { one_in } => is_stranded(one_in),
             Goal::Rebalance { before } if segment.base >= before => false,
-            Goal::Rebalance { .. } if let Some(other) = emptier_group() => return Some(Lane::Moved(other)),
+            Goal::Rebalance { .. } if let Some(other) = emptier_group() => {
+                return Some(Lane::Moved(other));
+            }
             Goal::Rebalance { .. } => {
                 is_stranded(REBALANCE_STRANDED_ONE_IN)
                     || ledger.extents.imbalance(group, &segment.columns) > 1 + ahead
