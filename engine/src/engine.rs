@@ -194,7 +194,12 @@ impl Engine {
         Status {
             pool: self.shared.pool.status(),
             scrub: notes.scrub().or_else(|| catalogue.last_scrub().cloned()),
-            jobs: notes.jobs.into_iter().flatten().collect(),
+            jobs: notes
+                .jobs
+                .into_iter()
+                .flatten()
+                .map(|job| self.shared.as_reported(job))
+                .collect(),
             freeing_bytes: catalogue.freeing_bytes(),
             damaged_objects: catalogue.damage().len() as u64,
         }

@@ -81,6 +81,16 @@ impl Shared {
         notes.job(kind).filter(|job| job.state == JobState::Running).map(|job| job.kind)
     }
 
+    /// No job runs in a pool that cannot be written, so nobody should wait for one.
+    pub fn as_reported(&self, job: JobStatus) -> JobStatus {
+        match self.pool.require_writable() {
+            Err(error) if job.state == JobState::Running => {
+                JobStatus { state: JobState::Blocked(error.to_string()), ..job }
+            }
+            _ => job,
+        }
+    }
+
     /// The job on the same track as `kind` that has not ended.
     fn open_job(&self, kind: JobKind) -> Option<JobStatus> {
         self.jobs.notes.lock().job(kind).filter(|job| !job.state.has_ended()).cloned()

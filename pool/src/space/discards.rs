@@ -42,7 +42,7 @@ pub(crate) struct Discard {
 
 impl Allocator {
     pub fn has_freed_space(&self) -> bool {
-        let mut members = self.ledger.extents.members.iter();
+        let mut members = self.ledger.extents.members.iter().filter(|at| at.group.is_some());
         members.any(|member| member.freed.iter().any(|extents| extents.ones() > 0))
             || self.spaces.values().any(|space| space.freed_rounds_ago.is_some())
     }
@@ -102,7 +102,8 @@ impl Allocator {
                 Discards::All => member.taken.find(rest, false),
                 Discards::LongFreed => member.freed[RIPE].find(rest, true),
             };
-            Some((index, found?))
+            // An understudy's extents look free, since they are booked to the member it replaces.
+            member.group.and(Some((index, found?)))
         })?;
         let column = extents.column(member, extent);
         extents.set_taken(&column, true);

@@ -10,7 +10,7 @@ use crate::units::{DeviceOffset, SECTOR};
 #[derive(Clone)]
 pub(super) struct MemberExtents {
     /// `None` if no segment may be cut from it.
-    group: Option<usize>,
+    pub group: Option<usize>,
     start: DeviceOffset,
     pub taken: Bitmap,
     /// How many belong to open segments. The others that are taken are on their way back.

@@ -155,6 +155,9 @@ impl DeviceRun {
             50 => _ = self.ask("cancellations", |engine| engine.cancel_job(kind)),
             51..54 => self.engine().start_discard_round(),
             54..57 => self.bring_back(),
+            57 => _ = self.ask("trims", Engine::trim),
+            58 => _ = self.ask("scrubs", Engine::start_scrub),
+            59 => _ = self.ask("rebalances", Engine::rebalance),
             _ => _ = self.run.twin.expect("a job's step", self.engine().job_step()),
         }
     }

@@ -90,6 +90,24 @@ fn a_plain_device_can_be_replaced_and_mirrored() {
 }
 
 #[test]
+fn a_trim_leaves_what_a_replacement_has_been_given() {
+    let bench = Bench::growable(PLAIN, 1);
+    bench.write_files(0..30);
+    bench
+        .change(Change::Replace { member: bench.members()[0].id, device: bench.new_disk() })
+        .unwrap();
+    while bench.job(JobKind::Resilver).done_bytes < 100 * KIB as u64 {
+        assert!(bench.engine.scrub_step().unwrap());
+    }
+    bench.engine.pause_job(JobKind::Resilver).unwrap();
+    bench.engine.trim().unwrap();
+    bench.finish(JobKind::Trim);
+    bench.engine.resume_job(JobKind::Resilver).unwrap();
+    bench.finish(JobKind::Resilver);
+    bench.assert_survives(&[0]);
+}
+
+#[test]
 fn a_spare_takes_over_from_a_failed_member_unless_that_comes_back() {
     for comes_back in [false, true] {
         let bench = Bench::growable(MIRROR, 2);
