@@ -22,12 +22,16 @@ pub enum Worker {
 
 impl Worker {
     /// A daemon runs a thread for each.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 12] = [
         Self::Commit,
         Self::Stream,
         Self::Stream,
         Self::Maintain,
         Self::Cache,
+        Self::Verify,
+        Self::Verify,
+        Self::Verify,
+        Self::Verify,
         Self::Verify,
         Self::Verify,
         Self::Verify,

@@ -132,7 +132,12 @@ impl Pool {
         *self.notes.lock() = notes;
     }
 
-    /// It changes whenever file data is read or written.
+    /// Has background jobs make way.
+    pub fn note_request(&self) {
+        self.requests.fetch_add(1, Relaxed);
+    }
+
+    /// It changes whenever the devices are used on behalf of a file operation.
     pub fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
     }
@@ -166,14 +171,14 @@ impl Pool {
 
     /// Reads parts of records in one batch, verified and repaired if need be.
     pub fn fetch(&self, fetches: &mut [Fetch<'_>]) -> Vec<Result<()>> {
-        self.requests.fetch_add(1, Relaxed);
+        self.note_request();
         record::read_ranges(&self.store, fetches)
     }
 
     /// Writes file data ahead of the commit that will adopt it.
     pub fn write(&self, records: Vec<Encoded>) -> Result<Vec<Provisional>> {
         self.require_writable()?;
-        self.requests.fetch_add(1, Relaxed);
+        self.note_request();
         record::write_data(&self.store, records)
     }
 
@@ -225,7 +230,7 @@ impl Pool {
     /// member has failed and no root says so yet.
     pub fn append_log(&self, entry: &[u8]) -> Result<bool> {
         let members = &self.store.members;
-        self.requests.fetch_add(1, Relaxed);
+        self.note_request();
         Ok(self.log.append(members, entry)? && !self.has_unrecorded_members())
     }
 

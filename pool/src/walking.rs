@@ -82,15 +82,16 @@ impl Pool {
         suspects.retry(&self.store);
     }
 
-    /// Renews the labels, the log and the table, and makes every repair durable.
-    pub fn renew_headers(&self) -> Result<()> {
+    /// Renews the labels and the table, and makes every repair durable. Looking for unreadable
+    /// sectors in the log means reading all of it.
+    pub fn renew_headers(&self, with_log: bool) -> Result<()> {
         let members = &self.store.members;
         // No device may grow while its labels are judged.
         let mut committed = self.committed.lock();
         let labels = headers::write_bad_labels(members, committed.root.pool_id)?;
         committed.table_changes = None;
         drop(committed);
-        let log_sectors = self.log.renew_unreadable(members)?;
+        let log_sectors = if with_log { self.log.renew_unreadable(members)? } else { 0 };
         self.store.repaired_sectors.fetch_add(labels + log_sectors, Relaxed);
         members.flush_all()
     }

@@ -41,6 +41,7 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn load(&mut self, pool: &Pool, class: Class, pointer: &Pointer) {
+        pool.note_request();
         if class == Class::Node {
             self.nodes.insert(pointer.hash, Cached(pool).node(pointer));
         } else {

@@ -23,8 +23,6 @@ use crate::jobs::Pace;
 use crate::report::{JobKind, JobState, ScrubStatus};
 use crate::shared::Shared;
 
-/// A step walks this fraction of the usual items, since each may be a whole record to read.
-const STEP_DIVISOR: usize = 8;
 /// A commit is forced after this many bytes for each item of a step, to save the scrub's place.
 const CHECKPOINT_BYTES_PER_ITEM: u64 = 64 << 10;
 
@@ -126,7 +124,7 @@ impl Shared {
         let floor = || if self.pool.has_moved_since(scope.floor) { Txg(0) } else { scope.floor };
         let after = *scrub.after.get_or_insert_with(floor);
         let step_items = self.env.limits.step_items;
-        let items = if pace == Pace::Full { step_items.div_ceil(STEP_DIVISOR) } else { 1 };
+        let items = if pace == Pace::Full { step_items } else { 1 };
         let (suspects, repaired_before) =
             (self.jobs.suspects.lock().clone(), self.pool.repaired_bytes());
         let verify = |work| self.verify_together(work, suspects.clone(), pace == Pace::Full);
@@ -176,7 +174,7 @@ impl Shared {
             scrub.found.insert((DatasetId::POOL, METADATA));
             self.note_damage(DatasetId::POOL, METADATA);
         }
-        self.pool.renew_headers()?;
+        self.pool.renew_headers(kind == JobKind::Scrub)?;
         let mut again = std::mem::take(&mut scrub.forgotten);
         let bad_rows = suspects.end_pass(&mut again) as u64;
         let walk = self.note(|Notes { walk, .. }| {

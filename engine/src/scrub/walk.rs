@@ -14,6 +14,9 @@ use crate::shared::Shared;
 use crate::tree::{Uncached, Visit, Walk};
 use crate::types::ObjectId;
 
+/// A step cannot give way to other I/O, so it ends early if its records are larger than this.
+const BYTES_PER_ITEM: u64 = 8 << 10;
+
 pub struct WalkStep<'a> {
     pub scope: &'a Scope,
     /// Subtrees born no later than this hold nothing that is in scope.
@@ -46,19 +49,29 @@ impl Shared {
         let mut records: Vec<(Pointer, Range<Key>)> = Vec::new();
         let walk =
             Walk { from: position.from, after: target.after.max(step.after), items: step.items };
-        let rest = walk.run(&Uncached(&self.pool), &target.root, &mut |visit| match visit {
-            Visit::Node(pointer, keys) => records.push((pointer.clone(), keys)),
-            Visit::Unreadable(keys) => lost.push(keys),
-            Visit::Item(key, value) if key.kind == Kind::RECORD => match Record::decode(value) {
-                Ok(Record::Inline(_)) => {}
-                Ok(Record::Stored(pointer)) => records.push((pointer, key..key.successor())),
-                Ok(Record::Lost(_)) | Err(_) => lost.push(key..key.successor()),
-            },
-            Visit::Item(..) => {}
+        let mut bytes = 0;
+        let rest = walk.run_until(&Uncached(&self.pool), &target.root, &mut |visit| {
+            let mut found = |at: Pointer, keys| {
+                if at.birth > target.after && self.pool.is_in_scope(step.scope, &at) {
+                    bytes += at.allocated_bytes();
+                    records.push((at, keys));
+                }
+            };
+            match visit {
+                Visit::Node(pointer, keys) => found(pointer.clone(), keys),
+                Visit::Unreadable(keys) => lost.push(keys),
+                Visit::Item(key, value) if key.kind == Kind::RECORD => {
+                    match Record::decode(value) {
+                        Ok(Record::Inline(_)) => {}
+                        Ok(Record::Stored(pointer)) => found(pointer, key..key.successor()),
+                        Ok(Record::Lost(_)) | Err(_) => lost.push(key..key.successor()),
+                    }
+                }
+                Visit::Item(..) => {}
+            }
+            bytes >= step.items as u64 * BYTES_PER_ITEM
         });
-        records.retain(|(at, _)| at.birth > target.after && self.pool.is_in_scope(step.scope, at));
         let (pointers, keys): (Vec<_>, Vec<_>) = records.into_iter().unzip();
-        let bytes = pointers.iter().map(Pointer::allocated_bytes).sum();
         lost.extend(
             verify(self.pool.plan_verification(pointers)).into_iter().map(|at| keys[at].clone()),
         );

@@ -37,6 +37,16 @@ impl Walk {
         self.run_leaving(source, root, visit, &mut |_| {})
     }
 
+    /// Also stops at the end of a leaf if `visit` has said of one of its items that it is enough.
+    pub fn run_until<S: NodeSource<Error = Error>>(
+        mut self,
+        source: &S,
+        root: &TreeRoot,
+        visit: &mut dyn FnMut(Visit<'_>) -> bool,
+    ) -> Option<Key> {
+        self.subtree(source, &Place::top(root)?, visit, &mut |_| {})
+    }
+
     /// Also tells `leave` of each node that the rest of the walk will not need.
     pub fn run_leaving<S: NodeSource<Error = Error>>(
         mut self,
@@ -45,6 +55,10 @@ impl Walk {
         visit: &mut dyn FnMut(Visit<'_>),
         leave: &mut dyn FnMut(&Pointer),
     ) -> Option<Key> {
+        let visit = &mut |found: Visit<'_>| {
+            visit(found);
+            false
+        };
         self.subtree(source, &Place::top(root)?, visit, leave)
     }
 
@@ -52,7 +66,7 @@ impl Walk {
         &mut self,
         source: &S,
         place: &Place,
-        visit: &mut dyn FnMut(Visit<'_>),
+        visit: &mut dyn FnMut(Visit<'_>) -> bool,
         leave: &mut dyn FnMut(&Pointer),
     ) -> Option<Key> {
         if place.pointer.birth <= self.after {
@@ -73,7 +87,7 @@ impl Walk {
         &mut self,
         source: &S,
         place: &Place,
-        visit: &mut dyn FnMut(Visit<'_>),
+        visit: &mut dyn FnMut(Visit<'_>) -> bool,
         leave: &mut dyn FnMut(&Pointer),
     ) -> Option<Key> {
         let Ok(node) = place.load(source) else {
@@ -83,7 +97,11 @@ impl Walk {
         if place.level == 0 {
             self.items = self.items.saturating_sub(node.count());
             let first = node.rank(self.from);
-            node.items().skip(first).for_each(|(key, value)| visit(Visit::Item(key, value)));
+            for (key, value) in node.items().skip(first) {
+                if visit(Visit::Item(key, value)) {
+                    self.items = 0;
+                }
+            }
             return None;
         }
         (node.child_index(self.from)..node.count()).find_map(|index| {
