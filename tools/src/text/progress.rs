@@ -36,6 +36,14 @@ impl Progress {
         self.0.wrap_read(source)
     }
 
+    /// For work of which `done_bytes` came before, and do not count towards the rate.
+    pub fn joining(activity: &'static str, done_bytes: u64) -> Self {
+        let progress = Self::new(activity);
+        progress.update(done_bytes, done_bytes);
+        progress.0.reset_eta();
+        progress
+    }
+
     pub fn update(&self, done_bytes: u64, total_bytes: u64) {
         self.0.update(|state| {
             state.set_len(total_bytes.max(done_bytes));

@@ -13,7 +13,7 @@ fn a_new_device_is_judged_as_by_pool_create() {
     store(&rig, 1);
     rig.run("pool create -s 128M -m none old old.img");
     rig.run("pool export old");
-    rig.run("pool create -s 128M -m none busy busy.img");
+    rig.run("pool create -s 128M -m none busy devices/busy.img");
     rig.run("pool sync");
     rig.shell("truncate -s 1M tiny.img; truncate -s 128M ext4.img; mkfs.ext4 -q ext4.img; ln -s devices/0.img link.img; mkdir folder");
     let devices: [(&str, &[&str]); 11] = [
@@ -24,7 +24,7 @@ fn a_new_device_is_judged_as_by_pool_create() {
         ("new.img --size 900T", &["new.img", "no room"]),
         ("ext4.img", &["ext4 filesystem", "-f"]),
         ("old.img", &["exported pool 'old'", "-f"]),
-        ("busy.img -f", &["busy.img", "busy", "export"]),
+        ("devices/busy.img -f", &["busy.img", "busy", "export"]),
         ("link.img -f", &["part of active pool 'tank'"]),
         ("folder", &["not a regular file"]),
         ("tank/new.img --size 64M", &["inside the pool itself"]),
@@ -38,7 +38,7 @@ fn a_new_device_is_judged_as_by_pool_create() {
     let mut lines = Vec::new();
     for (index, command) in commands.into_iter().enumerate() {
         // Being refused a busy device takes a second.
-        let chosen = devices.iter().filter(|case| index == 0 || !case.0.starts_with("busy"));
+        let chosen = devices.iter().filter(|case| index == 0 || !case.0.contains("busy"));
         lines.extend(chosen.map(|(device, words)| (format!("pool {command} {device}"), *words)));
     }
     let cases: Vec<_> = lines.iter().map(|(line, words)| (&**line, 1, *words)).collect();

@@ -68,7 +68,7 @@ fn advice(status: &Status) -> Option<(&'static str, &'static str)> {
     } else if any_is(MemberState::Stale) {
         (
             "A device lacks some of its data, and is being resilvered.",
-            "Wait for that with `cenote pool wait`. If no resilver is running, `cenote pool scrub`.",
+            "Wait for that with `cenote pool wait`; if it is paused, run `cenote pool resume`.",
         )
     } else if any_is(MemberState::Missing) || any_is(MemberState::Faulted) {
         (

@@ -41,8 +41,8 @@ impl<'a> Poller<'a> {
 
     fn show(&mut self, job: &JobStatus) {
         self.progress.take_if(|shown| shown.0 != job.kind);
-        let shown =
-            self.progress.get_or_insert_with(|| (job.kind, Progress::new(activity(job.kind))));
+        let begin = || (job.kind, Progress::joining(activity(job.kind), job.done_bytes));
+        let shown = self.progress.get_or_insert_with(begin);
         shown.1.update(job.done_bytes, job.total_bytes);
     }
 
@@ -130,8 +130,9 @@ pub fn wait(client: &Client, arguments: &Wait) -> Result<()> {
         running.filter(|_| interval.is_none()).into_iter().for_each(|job| poller.show(job));
         poller.pause(&status)?;
         status = match client.status(pool) {
+            // As in OpenZFS, an export ends the wait. Its last commit leaves the pool read-only.
+            Ok(report) if report.status.pool.read_only => return Ok(()),
             Ok(report) => report.status,
-            // As in OpenZFS, an export ends the wait.
             Err(_) if !client.run_dir.pools()?.contains(pool) => return Ok(()),
             Err(error) => return Err(error),
         };
