@@ -86,11 +86,11 @@ proptest! {
 
             let (mut seen, mut nodes, mut next) = (Vec::new(), 0, Some(Key::MIN));
             while let Some(from) = next {
-                next = Walk { from, after: Txg(0), items: 20 }.run(&memory, &root, &mut |visit| match visit {
+                next = Walk { from, after: Txg(0), items: 20 }.run_leaving(&memory, &root, &mut |visit| match visit {
                     Visit::Node(..) => nodes += 1,
                     Visit::Item(key, value) => seen.push((key.object, value.to_vec())),
                     Visit::Unreadable(keys) => panic!("{keys:?} is unreadable"),
-                });
+                }, &mut |_| {});
             }
             prop_assert_eq!(seen, model.clone().into_iter().collect::<Vec<_>>());
             prop_assert_eq!(nodes, root.nodes.count);

@@ -27,17 +27,8 @@ pub struct Walk {
 impl Walk {
     pub const ALL: Self = Self { from: Key::MIN, after: Txg(0), items: usize::MAX };
 
-    /// Returns the key to go on from, if it stopped early.
-    pub fn run<S: NodeSource<Error = Error>>(
-        self,
-        source: &S,
-        root: &TreeRoot,
-        visit: &mut dyn FnMut(Visit<'_>),
-    ) -> Option<Key> {
-        self.run_leaving(source, root, visit, &mut |_| {})
-    }
-
-    /// Also stops at the end of a leaf if `visit` has said of one of its items that it is enough.
+    /// Returns the key to go on from, if it stopped early. It also stops at the end of a leaf if
+    /// `visit` has said of one of its items that it is enough.
     pub fn run_until<S: NodeSource<Error = Error>>(
         mut self,
         source: &S,
@@ -47,7 +38,7 @@ impl Walk {
         self.subtree(source, &Place::top(root)?, visit, &mut |_| {})
     }
 
-    /// Also tells `leave` of each node that the rest of the walk will not need.
+    /// Tells `leave` of each node that the rest of the walk will not need.
     pub fn run_leaving<S: NodeSource<Error = Error>>(
         mut self,
         source: &S,

@@ -18,7 +18,7 @@ use crate::store::Store;
 use crate::units::{SECTOR_BYTES, SectorAddr};
 
 /// How much of a scrub one thread has in memory at once, before parity.
-const CHUNK_BYTES: u64 = 1 << 20;
+const CHUNK_BYTES: u64 = 512 << 10;
 
 /// Verifies each sector of each copy, mends one copy from the other, and decodes the record.
 fn assemble(
