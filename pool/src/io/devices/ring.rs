@@ -47,6 +47,12 @@ fn take() -> Option<Box<IoUring>> {
     RING.try_with(Cell::take).ok().flatten()
 }
 
+/// Keeps this thread's batches from being timed, however slowly a test runs.
+#[cfg(test)]
+pub(super) fn postpone_timing() {
+    LAST_TIMED.set([Some(Instant::now() + Duration::from_secs(3600)); 4]);
+}
+
 pub(super) fn is_available() -> bool {
     take().map(|ring| RING.set(Some(ring))).is_some()
 }

@@ -58,6 +58,8 @@ fn iostat_shows_each_devices_traffic_and_latency() {
     store(&rig, 1);
     rig.reimport();
     verify(&rig, &[1]);
+    // Latency is sampled, but this commit has a new thread, whose first batch is always timed.
+    rig.run("pool sync");
     let table = rig.run("pool iostat -vl");
     let header: Vec<_> = table.lines().take(2).flat_map(str::split_whitespace).collect();
     assert_eq!(
@@ -105,7 +107,7 @@ fn every_command_that_only_looks_prints_json() {
     has("list -jv", "/vdevs/tank/vdevs/mirror-0/total_space");
     has("status -j", "/scan_stats/end_time");
     has("get -j all", "/properties/stranded/value");
-    has("iostat -jv", "/vdevs/mirror-0/write_wait_ns");
+    has("iostat -jv", "/vdevs/mirror-0/flush_wait_ns");
     has("history -j", "/history/1/command");
     has("wait -j tank", "/remaining/scrub");
     rig.export();

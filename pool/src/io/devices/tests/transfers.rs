@@ -205,6 +205,7 @@ fn read_through(pieces: usize, enter: impl FnMut(&IoUring, usize) -> io::Result<
 #[test]
 fn one_call_waits_for_a_whole_batch_that_fits_the_ring() {
     let mut calls = Vec::new();
+    ring::postpone_timing();
     read_through(DEPTH, |ring, wanted| {
         calls.push(wanted);
         ring.submit_and_wait(wanted)
