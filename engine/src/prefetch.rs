@@ -63,7 +63,7 @@ impl Neighbourhoods {
 
 impl Shared {
     /// Notes that a small file was not in the cache, and perhaps puts it there with its neighbours.
-    pub fn prefetch_around(&self, dataset: &Dataset, file: ObjectId) {
+    pub fn prefetch_around(&self, dataset: &Dataset, file: ObjectId, before: &dyn Fn()) {
         let cache = self.pool.cache();
         let waiting_bytes = cache.prefetched_bytes();
         let mut room = cache.prefetch_room();
@@ -75,6 +75,7 @@ impl Shared {
             cache.drop_prefetched();
         }
         let Some(skipped) = skipped else { return };
+        before();
 
         let first = file.0 / NEIGHBOURS * NEIGHBOURS;
         let found = self.inspect(dataset, |view| {

@@ -54,15 +54,17 @@ fn copy_from(content: &[u8], offset: usize, into: &mut [u8]) {
 impl Filesystem {
     /// Short only at the end of the file. Also reads a symlink's target.
     pub fn read(&self, id: ObjectId, offset: u64, len: usize) -> Result<FileData> {
-        self.read_with(id, offset, len, true)
+        self.read_with(id, offset, len, Some(&|| {}))
     }
 
-    /// For a caller that prefetches the file's neighbours itself.
-    pub fn read_alone(&self, id: ObjectId, offset: u64, len: usize) -> Result<FileData> {
-        self.read_with(id, offset, len, false)
-    }
-
-    fn read_with(&self, id: ObjectId, offset: u64, len: usize, prefetch: bool) -> Result<FileData> {
+    /// Prefetches a small file's neighbours only if there is a `before_prefetch` to warn of the wait.
+    pub fn read_with(
+        &self,
+        id: ObjectId,
+        offset: u64,
+        len: usize,
+        before_prefetch: Option<&dyn Fn()>,
+    ) -> Result<FileData> {
         let ((file, records), _pin) = self.inspect_pinned(id, |view| {
             let file = view.inode(id)?.require_content()?.attributes;
             let wanted =
@@ -74,9 +76,9 @@ impl Filesystem {
         if bytes.is_empty() {
             return Ok(FileData::default());
         }
-        if prefetch
+        if let Some(before_prefetch) = before_prefetch
             && let [Some(FileRecord::OnDevices(pointer, _))] = &records[..]
-            && let Some(content) = self.prefetched(&file, pointer, bytes.end)
+            && let Some(content) = self.prefetched(&file, pointer, bytes.end, before_prefetch)
         {
             let range = bytes.start as usize..bytes.end as usize;
             return Ok(FileData { source: Source::Cached(content), range });
@@ -85,7 +87,13 @@ impl Filesystem {
     }
 
     /// The whole of a small file, if it was read with its neighbours or is now.
-    fn prefetched(&self, file: &Attributes, pointer: &Pointer, read_end: u64) -> Option<Arc<[u8]>> {
+    fn prefetched(
+        &self,
+        file: &Attributes,
+        pointer: &Pointer,
+        read_end: u64,
+        before_prefetch: &dyn Fn(),
+    ) -> Option<Arc<[u8]>> {
         let is_whole_file =
             file.size == pointer.plain_bytes.into() && file.size <= file.record_bytes.into();
         let cache = self.shared.pool.cache();
@@ -97,7 +105,7 @@ impl Filesystem {
             false => cache.get(Class::Prefetched, pointer),
         };
         let content = find().or_else(|| {
-            self.shared.prefetch_around(&self.dataset, file.id);
+            self.shared.prefetch_around(&self.dataset, file.id, before_prefetch);
             find()
         });
         let content = content.filter(|content| content.len() as u64 == file.size)?;

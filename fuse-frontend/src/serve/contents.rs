@@ -89,11 +89,13 @@ impl Contents {
     fn serve_read(&self, Read { id, offset, len, fills_cache, reply }: Read) {
         let pusher = self.pusher.as_ref().filter(|_| fills_cache && offset == 0);
         let is_pushing = pusher.is_some_and(|pusher| pusher.note_miss(id));
-        let read = if is_pushing { Filesystem::read_alone } else { Filesystem::read };
-        let data = match self.served.call(|fs| read(fs, id, offset, len as usize)) {
-            Ok(data) => data,
-            Err(errno) => return reply.error(errno),
-        };
+        let expect_wait = || self.served.expect_wait();
+        let before_prefetch = (!is_pushing).then_some(&expect_wait as &dyn Fn());
+        let data =
+            match self.served.call(|fs| fs.read_with(id, offset, len as usize, before_prefetch)) {
+                Ok(data) => data,
+                Err(errno) => return reply.error(errno),
+            };
         if fills_cache && !self.served.read_only {
             if self.zero_pages.refuses(id, offset, len.into(), &data) {
                 return reply.error(Errno::EAGAIN);

@@ -100,6 +100,11 @@ impl Crew {
         }
     }
 
+    /// Keeps this thread's core at work while it waits.
+    pub fn call_relief(&self) {
+        self.recall(&mut self.state.lock(), 1);
+    }
+
     fn has_request(&self) -> bool {
         let mut polled = [PollFd::new(&self.connection, PollFlags::IN)];
         poll(&mut polled, Some(&Timespec::default())) != Ok(0)

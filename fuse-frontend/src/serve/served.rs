@@ -142,6 +142,11 @@ impl Served {
         .map_err(errno)
     }
 
+    /// Says that this thread is about to wait for the devices for many requests' time.
+    pub(super) fn expect_wait(&self) {
+        self.crew.get().inspect(|crew| crew.call_relief());
+    }
+
     /// For work that no request waits for, and whose failure does not matter.
     pub(super) fn in_background(&self, work: impl FnOnce(&Filesystem) -> Result<(), Error>) {
         let _abort = AbortOnPanic;
