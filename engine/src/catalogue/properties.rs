@@ -220,6 +220,15 @@ impl Catalogue {
         all
     }
 
+    /// Whether `contents` references more than the `refquota` set on `filesystem`. One that came in
+    /// a stream does not count: the sender has kept to it, as closely as it could.
+    pub fn exceeds_own_refquota(&self, filesystem: DatasetId, contents: DatasetId) -> bool {
+        let record = self.record(filesystem);
+        let is_own = record.properties.contains_key(LIMITS[Limit::Refquota as usize]);
+        let referenced = self.record(contents).contents.referenced_bytes();
+        is_own && limit(record, Limit::Refquota).is_some_and(|most| referenced > most)
+    }
+
     pub fn settings(&self, id: DatasetId) -> Settings {
         let value = |name| self.ancestry(id).find_map(|(_, record)| own_value(record, name));
         Settings {

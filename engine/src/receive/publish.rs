@@ -88,6 +88,9 @@ impl Receiver<'_> {
                 pairs.iter().map(|pair| self.displaced(catalogue, catalogue.record(pair.0)));
             let doom = catalogue.plan_doom(displaced.collect::<Result<Vec<_>>>()?.concat())?;
             for &(hidden, target) in &pairs {
+                if catalogue.exceeds_own_refquota(target, hidden) {
+                    return Err(Error::QuotaExceeded);
+                }
                 let last = finished.filter(|at| at.filesystem == hidden).map(|at| &at.to.snapshot);
                 let earlier = catalogue
                     .children(hidden, DatasetKind::Snapshot)

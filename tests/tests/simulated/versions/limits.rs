@@ -165,3 +165,18 @@ fn a_snapshot_that_would_break_a_refreservation_is_refused() {
     overwrite(5).unwrap();
     bench.check();
 }
+
+#[test]
+fn a_refquota_refuses_a_stream_that_would_pass_it() {
+    let bench = with_history(MIRROR);
+    bench.accept("tank/copy", &bench.send("tank/work@small", &SendOptions::default()));
+    bench.set("tank/copy", "refquota", 256 * KIB).unwrap();
+    let (stream, before) =
+        (bench.send("tank/work@large", &since("tank/work@small")), bench.visible());
+    let refused = bench.receive("tank/copy", &ReceiveOptions::default(), &stream);
+    assert_eq!(refused, Err(Error::QuotaExceeded));
+    assert!(bench.visible() == before);
+    bench.set("tank/copy", "refquota", MIB).unwrap();
+    bench.accept("tank/copy", &stream);
+    bench.assert_same("tank/copy@large", &bench, "tank/work@large");
+}
