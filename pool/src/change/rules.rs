@@ -257,6 +257,13 @@ impl Draft<'_> {
         if self.roster.groups().count() == 1 {
             return refuse("it is the pool's only group; add another first");
         }
+        // The move would give up its columns, which may be all that can repair the others.
+        if let Some(&away) = holders.iter().find(|&&at| self.roster.members[at].is_offline) {
+            let path = &self.roster.members[away].path;
+            return refuse(format!(
+                "{path} is offline; bring it online, or first detach or remove it alone"
+            ));
+        }
         self.send_away(&holders)
     }
 

@@ -52,6 +52,26 @@ fn a_move_waits_for_a_member_that_could_repair_what_it_cannot_check() {
 }
 
 #[test]
+fn a_group_is_not_removed_without_the_offline_member_that_could_repair_it() {
+    let bench = Bench::growable(MIRROR, 2);
+    bench.write_files(0..40);
+    let devices = vec![bench.new_disk(), bench.new_disk()];
+    let groups = vec![GroupSpec { layout: layout(MIRROR), devices }];
+    bench.change(Change::Add { groups, spares: vec![] }).unwrap();
+    bench.change(Change::Offline(bench.members()[0].id)).unwrap();
+    let mut copies = bench.locate(&content(20)).into_iter();
+    let (disk, at) = copies.find(|place| place.0 == 1).unwrap();
+    assert_eq!(bench.disks.rot(disk, [at], Rot::Garbage), 1);
+    let refusal = bench.change(Change::RemoveGroup(0)).unwrap_err();
+    assert!(refusal.to_string().contains("is offline"), "{refusal}");
+    bench.online(0).unwrap();
+    bench.run_jobs();
+    bench.change(Change::RemoveGroup(0)).unwrap();
+    bench.finish(JobKind::Remove);
+    bench.assert_files(0..40);
+}
+
+#[test]
 fn a_move_stops_at_lost_data_names_it_and_goes_on_once_it_is_deleted() {
     let bench = Bench::growable(MIRROR, 2);
     bench.write_files(0..40);
