@@ -1,21 +1,41 @@
-//! Reads many whole records in one batch, into one buffer.
+//! Reads many whole records in one batch.
 
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::format::pointer::Pointer;
+use crate::format::pointer::{Codec, Pointer};
 use crate::pool::Pool;
-use crate::record::Fetch;
+use crate::record::{self, Fetch};
 use crate::units::SECTOR_BYTES;
 
+fn padded(pointer: &Pointer) -> usize {
+    (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES)
+}
+
 impl Pool {
+    /// As [`Self::read`] for each, but in one batch.
+    pub fn read_each(&self, pointers: &[&Pointer]) -> Vec<Result<Buffer>> {
+        let room = |pointer: &&Pointer| Buffer::zeroed(padded(pointer));
+        let mut contents: Vec<_> = pointers.iter().map(room).collect();
+        let fetches = pointers.iter().zip(&mut contents);
+        let mut fetches: Vec<_> =
+            fetches.map(|(pointer, into)| Fetch { pointer, offset: 0, into }).collect();
+        let outcomes = record::read_ranges(&self.store, &mut fetches);
+        let verify = |((pointer, mut content), outcome): ((&&Pointer, Buffer), Result<()>)| {
+            outcome?;
+            content.resize(pointer.plain_bytes as usize);
+            // Only the sector sums of an uncompressed record have been checked.
+            let is_right = pointer.codec != Codec::Plain || pointer.matches(&content);
+            if is_right { Ok(content) } else { self.read(pointer) }
+        };
+        pointers.iter().zip(contents).zip(outcomes).map(verify).collect()
+    }
+
     /// Lends their contents to `with`, verified as by [`Self::fetch`].
     pub fn read_many<T>(
         &self,
         pointers: &[&Pointer],
         with: impl FnOnce(Vec<Result<&[u8]>>) -> T,
     ) -> T {
-        let padded =
-            |pointer: &Pointer| (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
         let mut buffer = Buffer::zeroed(pointers.iter().map(|pointer| padded(pointer)).sum());
         let mut rest = &mut buffer[..];
         let fetches = pointers.iter().map_while(|pointer| {

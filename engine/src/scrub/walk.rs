@@ -11,11 +11,13 @@ use crate::format::items::Record;
 use crate::format::key::{Key, Kind};
 use crate::format::notes::Position;
 use crate::shared::Shared;
-use crate::tree::{Uncached, Visit, Walk};
+use crate::tree::{ReadAhead, Visit, Walk};
 use crate::types::ObjectId;
 
 /// A step cannot give way to other I/O, so it ends early if its records are larger than this.
 const BYTES_PER_ITEM: u64 = 8 << 10;
+/// A small part of a step's leaves are read at a time, so few are read in vain at its end.
+const ITEMS_PER_LEAF_AHEAD: usize = 1024;
 
 pub struct WalkStep<'a> {
     pub scope: &'a Scope,
@@ -49,8 +51,9 @@ impl Shared {
         let mut records: Vec<(Pointer, Range<Key>)> = Vec::new();
         let walk =
             Walk { from: position.from, after: target.after.max(step.after), items: step.items };
-        let mut bytes = 0;
-        let rest = walk.run_until(&Uncached(&self.pool), &target.root, &mut |visit| {
+        let leaves = step.items.div_ceil(ITEMS_PER_LEAF_AHEAD);
+        let (source, mut bytes) = (ReadAhead::new(&self.pool, walk.after, leaves), 0);
+        let rest = walk.run_until(&source, &target.root, &mut |visit| {
             let mut found = |at: Pointer, keys| {
                 if at.birth > target.after && self.pool.is_in_scope(step.scope, &at) {
                     bytes += at.allocated_bytes();

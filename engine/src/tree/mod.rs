@@ -3,6 +3,7 @@
 //! A tree is never edited in memory. Changes gather elsewhere, and a commit merges them in, in key
 //! order and in one pass, writing each new node once.
 
+mod ahead;
 mod build;
 mod compare;
 mod merge;
@@ -12,6 +13,7 @@ mod source;
 mod tests;
 mod walk;
 
+pub use ahead::ReadAhead;
 pub use build::{Edit, NodeSink};
 pub use compare::{Comparison, Item, Step};
 pub use merge::{Dropped, Edits, merge};
