@@ -30,8 +30,9 @@ const MAX_SLOWNESS: u32 = 2 * SLOW_THRESHOLD;
 const LOOK_OUT: Duration = Duration::from_micros(200);
 /// More threads looking out would only burn cores.
 const MAX_LISTENERS: usize = 2;
-/// A request waits at most two of these for a resting thread.
-const TICK: Duration = Duration::from_millis(1);
+/// A request waits at most two of these for a resting thread. It outlasts a time slice, so that a
+/// thread which has merely been preempted is not taken for stuck.
+const TICK: Duration = Duration::from_millis(5);
 /// Looks that found nothing in time add up, the more the longer they took; at this, looking pauses.
 const PATIENCE: u32 = 32;
 /// A thread's post on a core lapses after this many requests.
@@ -40,7 +41,7 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// A yield that took longer has let another program run on this core.
 const SWITCH: Duration = Duration::from_micros(2);
 /// How long a request is left for the thread on its caller's core.
-const COURTESY: Duration = Duration::from_micros(10);
+const COURTESY: Duration = Duration::from_micros(40);
 
 pub struct Crew {
     connection: OwnedFd,
