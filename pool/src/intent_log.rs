@@ -19,7 +19,7 @@ use crate::units::{DeviceOffset, SECTOR, SECTOR_BYTES, Txg};
 
 const MAX_ENTRY_SECTORS: usize = 16 << 10;
 /// How much of the ring a scrub reads at once.
-const SCAN_SECTORS: u64 = 256;
+const SCAN_SECTORS: u64 = 1024;
 
 pub struct LogEntry {
     /// The commit that was durable when it was written. It is meaningless on an older one.
