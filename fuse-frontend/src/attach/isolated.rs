@@ -7,7 +7,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Barrier};
 use std::{panic, thread};
 
 const FIRST_AFTER_STDERR: u32 = 3;
@@ -20,15 +21,35 @@ pub fn isolated<T: Send>(
 ) -> io::Result<T> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().spawn_scoped(scope, || {
-            let kept = keep.map_or(0, |fd| fd.as_raw_fd().unsigned_abs());
-            close_for_this_thread(FIRST_AFTER_STDERR.max(kept + 1), u32::MAX);
-            if kept > FIRST_AFTER_STDERR {
-                close_for_this_thread(FIRST_AFTER_STDERR, kept - 1);
-            }
+            keep_only(keep.map_or(0, |fd| fd.as_raw_fd().unsigned_abs()));
             call()
         })?;
         thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
     })
+}
+
+/// Closes a descriptor that may be the last hold on a mount, without waiting for that to end. The
+/// last copy belongs to an isolated thread, and goes when that does.
+pub fn close_isolated(descriptor: OwnedFd) {
+    let (kept, meeting) = (descriptor.as_raw_fd().unsigned_abs(), Arc::new(Barrier::new(2)));
+    let theirs = meeting.clone();
+    let started = thread::Builder::new().spawn(move || {
+        keep_only(kept);
+        theirs.wait();
+        theirs.wait();
+    });
+    if started.is_ok() {
+        meeting.wait();
+        drop(descriptor);
+        meeting.wait();
+    }
+}
+
+fn keep_only(kept: u32) {
+    close_for_this_thread(FIRST_AFTER_STDERR.max(kept + 1), u32::MAX);
+    if kept > FIRST_AFTER_STDERR {
+        close_for_this_thread(FIRST_AFTER_STDERR, kept - 1);
+    }
 }
 
 /// Before Linux 5.9 this fails and changes nothing, which only forgoes the protection.

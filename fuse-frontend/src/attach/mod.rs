@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
 
 use crate::error::MountError;
-pub use isolated::isolated;
+pub use isolated::{close_isolated, isolated};
 pub use table::{Entry, covered_paths};
 
 const MIN_THREADS: usize = 8;

@@ -191,7 +191,10 @@ with open('tank/a/b/file', 'r+b') as file, mmap.mmap(file.fileno(), 0) as pages:
     rig.run("unmount v1");
 
     let plan = "would destroy tank/a@v1\nwould destroy tank/a/b@v1\nwould reclaim 8.";
-    assert!(rig.run("destroy -rnv tank/a@v1").starts_with(plan));
+    // Figures are those of the last commit, and the file is freed some time after it is removed.
+    wait_until("only the snapshot has the file", || {
+        rig.run("destroy -rnv tank/a@v1").starts_with(plan)
+    });
     rig.reimport();
     assert!(rig.pool_number("allocated") > 16 << 20);
     rig.run("destroy -r tank/a@v1");
