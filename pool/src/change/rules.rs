@@ -31,7 +31,14 @@ impl Draft<'_> {
             Change::Detach(member) => self.detach(self.find(member)?),
             Change::Replace { member, device } => self.replace(self.find(member)?, device),
             Change::Offline(member) => {
-                self.offline(self.find(member)?);
+                let index = self.find(member)?;
+                if self.roster.members[index].is_leaving {
+                    return refuse(
+                        "it is being removed, and is needed to check the data that moves; \
+                         wait for the removal, or cancel it",
+                    );
+                }
+                self.offline(index);
                 Ok(())
             }
             Change::Online { device, expand } => {

@@ -66,7 +66,10 @@ fn a_group_is_not_removed_without_the_offline_member_that_could_repair_it() {
     assert!(refusal.to_string().contains("is offline"), "{refusal}");
     bench.online(0).unwrap();
     bench.run_jobs();
+    let id = bench.members()[0].id;
     bench.change(Change::RemoveGroup(0)).unwrap();
+    let refusal = bench.change(Change::Offline(id)).unwrap_err();
+    assert!(refusal.to_string().contains("being removed"), "{refusal}");
     bench.finish(JobKind::Remove);
     bench.assert_files(0..40);
 }
