@@ -118,8 +118,10 @@ impl Receiver<'_> {
 
     fn reveal(&mut self, catalogue: &mut Catalogue, hidden: Hidden) {
         let mut id = hidden.dataset.id;
+        // Whoever opens it now has to wait for this commit. A write that got into the commit would
+        // pass for part of the snapshot that it makes.
+        self.engine.shared.datasets.lock().remove(&id);
         if catalogue.record(id).name == RECEIVING_NAME {
-            self.engine.shared.datasets.lock().remove(&id);
             let target = catalogue.record(id).parent;
             catalogue.graft(std::mem::replace(&mut id, target), target);
         } else {

@@ -117,6 +117,32 @@ fn audit(bench: &Bench) {
     assert_eq!(bench.engine.damage(), []);
 }
 
+/// A snapshot holds all that its filesystem got in the commit that made it, so nothing may be
+/// written to a received filesystem until that commit is closed.
+#[test]
+fn a_write_that_races_the_end_of_a_receive_comes_after_its_snapshot() {
+    for seed in 0..scaled(60) {
+        let mut bench = Bench::with(seed, MIRROR, 16 * MIB, small_limits());
+        bench.files.put("one", &record(0)).unwrap();
+        bench.engine.snapshot(&["tank@start".into()]).unwrap();
+        let stream = frames(bench.engine.send("tank@start", &Default::default()).unwrap());
+        let (receiver, writer) = (bench.engine.clone(), bench.engine.clone());
+        let receive = move || {
+            let stream = &mut &stream.unwrap().concat()[..];
+            receiver.receive("tank/copy", &Default::default(), stream, &mut ()).unwrap();
+        };
+        let write = move || {
+            let files = std::iter::repeat_with(|| writer.open("tank/copy")).flatten().next();
+            let files = files.unwrap();
+            files.put("two", &record(1)).unwrap();
+            files.sync().unwrap();
+        };
+        explore(seed, vec![Box::new(receive), Box::new(write)]);
+        bench.crash();
+        assert!(bench.engine.open("tank/copy").unwrap().get("two").unwrap() == record(1));
+    }
+}
+
 #[test]
 fn explored_schedules_of_clones_rollbacks_and_receives_lose_nothing() {
     let steps: [Step; 7] = [write, write, read, administer, administer, replicate, maintain];
