@@ -10,7 +10,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::table::Segment;
 use crate::layout::Layout;
 use crate::members::Roster;
@@ -98,6 +98,31 @@ impl Pool {
             return Err(obstacle);
         }
         Ok(Move { store: self.store.clone(), victims, done: 0 })
+    }
+
+    /// Refuses a goal that would meet an obstacle if the pool stayed as it is.
+    pub fn require_movable(&self, goal: Goal, kept_bytes: impl Fn() -> u64) -> Result<()> {
+        let allocator = self.store.allocator.lock();
+        let (roster, candidates) = (self.store.members.roster(), allocator.candidates(goal));
+        if !candidates.iter().all(|candidate| can_be_checked(&roster, &candidate.segment)) {
+            return Err(Error::BadSpec(
+                "with a device out or behind, data cannot be checked as it moves; bring it back \
+                 or replace it, and wait for the resilver"
+                    .into(),
+            ));
+        }
+        let (mut needed, mut gained) = (0, 0);
+        for Candidate { segment, cost_sectors, .. } in candidates {
+            needed = needed.max(cost_sectors.saturating_sub(gained));
+            gained += u64::from(segment.run().sectors).saturating_sub(cost_sectors);
+        }
+        let room_bytes = allocator.room(Layout::data).now * SECTOR;
+        let (needed_bytes, available_bytes) =
+            (needed * SECTOR, room_bytes.saturating_sub(kept_bytes()));
+        if needed_bytes > available_bytes {
+            return Err(Error::WouldNotFit { needed_bytes, available_bytes });
+        }
+        Ok(())
     }
 
     pub fn bytes_to_move(&self, goal: Goal) -> u64 {

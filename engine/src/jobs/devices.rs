@@ -27,13 +27,7 @@ impl Shared {
     }
 
     fn rehearse(&self, order: Order<'_>) -> Result<Measures> {
-        let attempt = || self.pool.rehearse(order, &*self.env.entropy, self.margins());
-        if let Err(PoolError::WouldNotFit { .. }) = attempt() {
-            // Promises are upper bounds, and what has been deleted may not be free yet.
-            while self.reclaim_step()? {}
-            self.free_what_is_due()?;
-        }
-        Ok(attempt()?)
+        self.if_it_fits(|| self.pool.rehearse(order, &*self.env.entropy, self.margins()))
     }
 
     /// Makes a change and commits it, together with what `on_made` notes.

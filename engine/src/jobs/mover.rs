@@ -1,6 +1,6 @@
 //! Drives the pool's move: for a remove, a reshape or a rebalance, and to compact stranded space.
 
-use cenote_pool::{Goal, Move, MoveStep, Obstacle, Order, Transition};
+use cenote_pool::{Error as PoolError, Goal, Move, MoveStep, Obstacle, Order, Transition};
 use parking_lot::MutexGuard;
 
 use super::repair::Doubts;
@@ -101,6 +101,16 @@ impl Shared {
         self.commit_twice()?;
         self.pool.wait_for_readers();
         Ok(())
+    }
+
+    /// Makes a job's check of its space, and again if it fails: promises are upper bounds, and
+    /// what has been deleted may not be free yet.
+    pub(super) fn if_it_fits<T>(&self, check: impl Fn() -> cenote_pool::Result<T>) -> Result<T> {
+        if let Err(PoolError::WouldNotFit { .. }) = check() {
+            while self.reclaim_step()? {}
+            self.free_what_is_due()?;
+        }
+        Ok(check()?)
     }
 
     pub(super) fn wants_compaction(&self) -> bool {
@@ -238,8 +248,11 @@ impl Engine {
             )));
         }
         mover.forgive();
+        mover.abandon();
         let before = shared.pool.next_address();
-        let total_bytes = shared.pool.bytes_to_move(Goal::Rebalance { before });
+        let goal = Goal::Rebalance { before };
+        shared.if_it_fits(|| shared.pool.require_movable(goal, shared.kept_from_jobs()))?;
+        let total_bytes = shared.pool.bytes_to_move(goal);
         shared.begin_job(JobKind::Rebalance, total_bytes, |notes| notes.rebalance_before = before);
         shared.commit_through(shared.open_txg())
     }

@@ -191,6 +191,43 @@ fn a_rebalance_evens_out_members_and_groups() {
 }
 
 #[test]
+fn a_rebalance_that_could_not_check_what_it_moves_is_refused_at_once() {
+    let bench = Bench::growable(MIRROR, 2);
+    bench.write_files(0..130);
+    let devices = vec![bench.new_disk(), bench.new_disk()];
+    let groups = vec![GroupSpec { layout: layout(MIRROR), devices }];
+    bench.change(Change::Add { groups, spares: vec![] }).unwrap();
+    bench.change(Change::Offline(bench.members()[0].id)).unwrap();
+    let refusal = bench.engine.rebalance().unwrap_err();
+    assert!(refusal.to_string().contains("with a device out"), "{refusal}");
+    assert!(bench.engine.status().jobs.iter().all(|job| job.kind != JobKind::Rebalance));
+    bench.online(0).unwrap();
+    bench.run_jobs();
+    bench.engine.rebalance().unwrap();
+    bench.finish(JobKind::Rebalance);
+    assert!(bench.job(JobKind::Rebalance).done_bytes > 0);
+}
+
+#[test]
+fn a_rebalance_of_a_full_pool_has_the_room_to_finish() {
+    let bench = Bench::growable((4, 1), 5);
+    let small = |number: usize| content(number)[..8 * KIB].to_vec();
+    let fill = |from| {
+        (from..).find(|at: &usize| bench.files.put(&at.to_string(), &small(*at)).is_err()).unwrap()
+    };
+    let files = fill(0);
+    let is_deleted = |number: &usize| number % 9 == 0;
+    (0..files).filter(is_deleted).for_each(|at| bench.files.delete(&at.to_string()).unwrap());
+    bench.engine.sync().unwrap();
+    bench.engine.rebalance().unwrap();
+    bench.finish(JobKind::Rebalance);
+    assert!(bench.job(JobKind::Rebalance).done_bytes > 0);
+    for number in (0..files).filter(|number| !is_deleted(number)) {
+        assert!(bench.files.get(&number.to_string()).unwrap() == small(number));
+    }
+}
+
+#[test]
 fn discards_wait_a_round_and_spare_stranded_sectors() {
     let bench = Bench::growable((4, 1), 5);
     bench.write_files(0..300);
