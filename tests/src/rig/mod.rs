@@ -20,7 +20,7 @@ use std::process::{Command, Output};
 pub use calls::{errno_of, map_file, open_with, sparse_file};
 pub use data::{noise, overwrite};
 pub use loop_device::LoopDevice;
-pub use process::{Process, complete, succeed, wait_until};
+pub use process::{Process, Reaped, complete, succeed, wait_until};
 use rustix::mount::UnmountFlags;
 use rustix::process::Signal;
 use tempfile::TempDir;

@@ -1,7 +1,8 @@
 //! Running and waiting for processes, such that a hang fails the test.
 
+use std::fs;
 use std::os::fd::OwnedFd;
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,16 +13,27 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 const HANG: Duration = Duration::from_secs(600);
 
 /// A handle that names one process for good, even after its id is reused.
-pub struct Process(OwnedFd);
+pub struct Process(OwnedFd, Pid);
 
 impl Process {
     pub fn open(pid: Pid) -> Option<Self> {
-        pidfd_open(pid, PidfdFlags::empty()).ok().map(Self)
+        pidfd_open(pid, PidfdFlags::empty()).ok().map(|handle| Self(handle, pid))
     }
 
     pub fn signal(&self, signal: Signal) {
         // The only failure is that the process has already gone.
         let _ = pidfd_send_signal(&self.0, signal);
+    }
+
+    /// Stops it, and waits until none of its threads runs.
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        wait_until("the process is stopped", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.1)).expect("it is alive");
+            let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status"));
+            threads.flatten().flat_map(status).all(|status| status.contains("State:\tT"))
+        });
     }
 
     pub fn has_exited(&self) -> bool {
@@ -33,6 +45,16 @@ impl Process {
     pub fn stop(&self, signal: Signal) {
         self.signal(signal);
         wait_until("the process exits", || self.has_exited());
+    }
+}
+
+/// A child that is killed on drop, so that it does not outlive a test that fails.
+pub struct Reaped(pub Child);
+
+impl Drop for Reaped {
+    fn drop(&mut self) {
+        // The only failure is that it has already gone.
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 

@@ -4,12 +4,13 @@
 //! then only listens. Its hanging up, for whatever reason, ends the transfer.
 
 use std::fs::File;
-use std::io::{self, BufReader, IoSlice};
+use std::io::{self, BufReader, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Context, Result, bail};
 use cenote_engine::SendPart;
@@ -71,9 +72,17 @@ impl<'a> Transfer<'a> {
                 Err(error) => break Err(error),
             }
         };
-        // A relay of the input may be waiting for bytes that nobody wants any more.
-        if let Some(relay) = relay.filter(|_| direction == Direction::Out) {
-            relay.join().expect("copying does not panic").context("cannot write the stream")?;
+        match (direction, relay) {
+            (Direction::Out, Some(relay)) => relay.recv()?.context("cannot write the stream")?,
+            // The relay may be waiting for bytes that nobody wants any more, or have nobody to
+            // give them to. Any other failure is why the daemon found the stream cut.
+            (Direction::In, Some(relay)) if outcome.is_err() => match relay.try_recv() {
+                Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
+                    return outcome.context(format!("cannot read the stream: {error}"));
+                }
+                _ => {}
+            },
+            _ => {}
         }
         outcome
     }
@@ -85,13 +94,20 @@ impl<'a> Transfer<'a> {
     }
 }
 
-type Relay = JoinHandle<io::Result<u64>>;
+/// Gets the outcome of a copy before its other end can see that it has ended.
+type Relay = mpsc::Receiver<io::Result<()>>;
 
-/// A descriptor that cannot hold the daemon up: a plain file, or a pipe that does not block.
-/// Anything else is relayed through such a pipe. That includes a file on FUSE, which may be one of
-/// the daemon's own mounts.
+fn relay(mut from: impl Read + Send + 'static, mut to: impl Write + Send + 'static) -> Relay {
+    let (outcome, relay) = mpsc::channel();
+    thread::spawn(move || outcome.send(io::copy(&mut from, &mut to).map(drop)));
+    relay
+}
+
+/// A plain file or a pipe that does not block, so that the daemon notices the command's end.
+/// Anything else is relayed through such a pipe. That includes a file on FUSE, with which the
+/// daemon could keep its own mount busy.
 fn for_daemon(stream: BorrowedFd<'_>, direction: Direction) -> io::Result<(File, Option<Relay>)> {
-    let mut stream = File::from(stream.try_clone_to_owned()?);
+    let stream = File::from(stream.try_clone_to_owned()?);
     let kind = stream.metadata()?.file_type();
     if kind.is_dir() {
         return Err(io::ErrorKind::IsADirectory.into());
@@ -105,16 +121,10 @@ fn for_daemon(stream: BorrowedFd<'_>, direction: Direction) -> io::Result<(File,
     {
         return Ok((pipe, None));
     }
-    let (mut reader, mut writer) = io::pipe()?;
+    let (reader, writer) = io::pipe()?;
     Ok(match direction {
-        Direction::Out => {
-            let handed = reopen_pipe(&writer, direction)?;
-            (handed, Some(thread::spawn(move || io::copy(&mut reader, &mut stream))))
-        }
-        Direction::In => {
-            let handed = reopen_pipe(&reader, direction)?;
-            (handed, Some(thread::spawn(move || io::copy(&mut stream, &mut writer))))
-        }
+        Direction::Out => (reopen_pipe(&writer, direction)?, Some(relay(reader, stream))),
+        Direction::In => (reopen_pipe(&reader, direction)?, Some(relay(stream, writer))),
     })
 }
 

@@ -6,6 +6,7 @@
 
 mod caller;
 mod datasets;
+mod descriptor;
 mod destroy;
 mod devices;
 mod exports;

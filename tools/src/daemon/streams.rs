@@ -4,25 +4,17 @@
 //! receive becomes visible needs the mounts.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, ErrorKind, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use cenote_engine::{DatasetInfo, Engine, Error, ReceiveHost, ReceiveOptions};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
+use super::datasets;
+use super::descriptor::{self, Frame};
 use super::mounts::{Mounts, Placement};
 use super::service::Service;
-use super::{caller, datasets};
 use crate::control::versions::{Event, Receive, Source};
 use crate::{host, names};
-
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) fn send(
     engine: &Engine,
@@ -39,34 +31,29 @@ pub(super) fn send(
     if dry_run {
         return Ok(Event::Ready(parts));
     }
-    let mut stream = Stream::accept(control, Event::Ready(parts))?;
-    while let Some(frame) = sender.next_frame()? {
-        stream.snapshot = sender.current_snapshot().map(str::to_owned);
-        stream.write_all(&frame).map_err(|error| match error.kind() {
-            ErrorKind::BrokenPipe => {
-                anyhow!("Broken pipe: the stream's reader left before its end")
-            }
-            _ => anyhow!("cannot write the stream: {error}"),
-        })?;
-    }
-    Ok(Event::Done { bytes: stream.bytes, received: Vec::new() })
+    let bytes = descriptor::write(control, Event::Ready(parts), || {
+        let Some(content) = sender.next_frame()? else { return Ok(None) };
+        Ok(Some(Frame { content, snapshot: sender.current_snapshot().map(str::to_owned) }))
+    })?;
+    Ok(Event::Done { bytes, received: Vec::new() })
 }
 
 pub(super) fn receive(service: &Service, control: &UnixStream, request: Receive) -> Result<Event> {
     let Receive { target, options, mount, force_unmount } = request;
     let options = ReceiveOptions { owner: host::owner(), ..options };
-    let mut stream = Stream::accept(control, Event::Ready(Vec::new()))?;
     let root = names::filesystem(&target);
     let mut host = Host { service, root, force_unmount, new: Vec::new(), trouble: None };
     let tokens = host.tokens();
-    let outcome = service.engine.receive(&target, &options, &mut stream, &mut host);
+    let (outcome, bytes) = descriptor::read(control, Event::Ready(Vec::new()), |stream| {
+        service.engine.receive(&target, &options, stream, &mut host)
+    })?;
     // Not sooner, because making a mount point changes the filesystem that it lies in.
     let mounted = if mount { host.mount_new() } else { Ok(()) };
     if let Some(trouble) = host.trouble {
         return Err(trouble);
     }
     let received = outcome.map_err(|error| host.explain(error, &tokens))?;
-    mounted.map(|()| Event::Done { bytes: stream.bytes, received })
+    mounted.map(|()| Event::Done { bytes, received })
 }
 
 /// Keeps the mounts in step with a receive.
@@ -156,87 +143,5 @@ impl ReceiveHost for Host<'_> {
             self.trouble.get_or_insert(trouble);
         }
         published
-    }
-}
-
-/// The descriptor that the command passed. Using it also reports progress, and fails once the
-/// command has gone.
-struct Stream<'a> {
-    file: File,
-    control: &'a UnixStream,
-    bytes: u64,
-    snapshot: Option<String>,
-    next_report: Instant,
-}
-
-impl<'a> Stream<'a> {
-    fn accept(control: &'a UnixStream, ready: Event) -> Result<Self> {
-        caller::send(control, Ok(ready));
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut rights = RecvAncillaryBuffer::new(&mut space);
-        retry_on_intr(|| {
-            recvmsg(control, &mut [IoSliceMut::new(&mut [0])], &mut rights, RecvFlags::CMSG_CLOEXEC)
-        })?;
-        let Some(RecvAncillaryMessage::ScmRights(mut passed)) = rights.drain().next() else {
-            bail!("the command passed no stream");
-        };
-        let file = passed.next().context("the daemon has too many open files")?.into();
-        Ok(Self { file, control, bytes: 0, snapshot: None, next_report: Instant::now() })
-    }
-
-    fn transfer(
-        &mut self,
-        readiness: PollFlags,
-        mut call: impl FnMut(&File) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        loop {
-            if Instant::now() >= self.next_report {
-                self.report()?;
-            }
-            match call(&self.file) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                outcome => return outcome.inspect(|&moved| self.bytes += moved as u64),
-            }
-            let control = PollFd::new(self.control, PollFlags::empty());
-            let mut polled = [control, PollFd::new(&self.file, readiness)];
-            retry_on_intr(|| poll(&mut polled, None))?;
-            require_present(&polled[0])?;
-        }
-    }
-
-    /// A command that is not reading, perhaps because it was stopped, misses the report.
-    fn report(&mut self) -> io::Result<()> {
-        self.next_report = Instant::now() + REPORT_INTERVAL;
-        let mut polled = [PollFd::new(self.control, PollFlags::OUT)];
-        retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))?;
-        require_present(&polled[0])?;
-        if polled[0].revents().contains(PollFlags::OUT) {
-            let moved = Event::Moved { bytes: self.bytes, snapshot: self.snapshot.clone() };
-            caller::send(self.control, Ok(moved));
-        }
-        Ok(())
-    }
-}
-
-fn require_present(control: &PollFd<'_>) -> io::Result<()> {
-    if control.revents().intersects(PollFlags::HUP | PollFlags::ERR) {
-        return Err(io::Error::other("the command was ended"));
-    }
-    Ok(())
-}
-
-impl Read for Stream<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.transfer(PollFlags::IN, |mut file| file.read(buffer))
-    }
-}
-
-impl Write for Stream<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.transfer(PollFlags::OUT, |mut file| file.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
-use cenote_tests::rig::{Rig, Shape, binary, succeed};
+use cenote_tests::rig::{Reaped, Rig, Shape, binary, succeed};
 
 use super::{assert_says, json, store, verify};
 
@@ -115,15 +115,6 @@ fn every_command_that_only_looks_prints_json() {
     has("check -jd devices tank", "/checked_bytes");
 }
 
-/// Ended when the test ends in any way.
-struct Exporter(Child);
-
-impl Drop for Exporter {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 #[test]
 fn metrics_are_served_only_when_asked_and_outlive_the_daemon() {
     let rig = Rig::default();
@@ -138,7 +129,7 @@ fn metrics_are_served_only_when_asked_and_outlive_the_daemon() {
     assert_says(&rig.run("pool metrics"), "cenote_pool_health{pool=\"tank\",state=\"DEGRADED\"} 1");
 
     let mut exporter =
-        Exporter(rig.command("pool metrics --listen 0").stdout(Stdio::piped()).spawn().unwrap());
+        Reaped(rig.command("pool metrics --listen 0").stdout(Stdio::piped()).spawn().unwrap());
     let announced =
         BufReader::new(exporter.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let address = announced.split('/').nth(2).unwrap();

@@ -1,10 +1,14 @@
 //! Streams that are cut or damaged, and peers that stall or die.
 
-use std::fs;
-use std::io::{Read, Write};
+use std::fs::{self, File};
+use std::io::{Read, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 
-use cenote_tests::rig::{assert_same_tree, wait_until};
+use cenote_tests::rig::{Reaped, assert_same_tree, wait_until};
+use rustix::io::ioctl_fionread;
+use rustix::process::Signal;
 
 use super::*;
 
@@ -91,6 +95,78 @@ fn a_stalled_peer_holds_up_nothing_not_even_an_export() {
     rig.check();
     rig.import();
     rig.shell("zfs receive tank/new < full");
+    finish_both(&rig);
+}
+
+/// Opens a file of the mount, and on a byte from its standard error splices between that and the
+/// pipe. That holds the pipe's lock until the mount replies.
+const SPLICER: &str = "
+import os, sys
+file = os.open('tank/data/file', os.O_RDWR | os.O_DIRECT)
+os.write(2, b'.')
+os.read(2, 1)
+os.splice(0, file, 4096) if sys.argv[1] == 'send' else os.splice(file, 1, 4096)";
+
+#[test]
+fn a_killed_daemon_exits_while_its_pipe_is_locked_on_its_own_mount() {
+    let (rig, full) = with_stream(8 * MIB);
+    for verb in ["send", "receive"] {
+        let mut splicer = rig.program("python3");
+        let (mut cue, theirs) = UnixStream::pair().unwrap();
+        splicer.args(["-c", SPLICER, verb]).stderr(OwnedFd::from(theirs));
+        let mut command = match verb {
+            "send" => stalled_send(&rig),
+            _ => stalled_receive(&rig, "tank/new", &full[..100]),
+        };
+        match verb {
+            "send" => splicer.stdin(command.stdout.take().unwrap()),
+            _ => {
+                let pipe = command.stdin.take().unwrap();
+                wait_until("the daemon has read it", || ioctl_fionread(&pipe) == Ok(0));
+                splicer.stdout(pipe)
+            }
+        };
+        let mut splicer = Reaped(splicer.spawn().unwrap());
+        cue.read_exact(&mut [0]).unwrap();
+        let daemon = rig.daemon();
+        daemon.freeze();
+        cue.write_all(b".").unwrap();
+        let call = format!("/proc/{}/syscall", splicer.0.id());
+        wait_until("the splice waits for the mount", || {
+            fs::read_to_string(&call).unwrap().starts_with(&format!("{} ", libc::SYS_splice))
+        });
+        daemon.stop(Signal::KILL);
+        assert!(complaint(command).contains("has died"));
+        assert!(!splicer.0.wait().unwrap().success());
+        rig.import();
+    }
+    finish_both(&rig);
+}
+
+#[test]
+fn transfers_through_the_pools_own_mount_end_with_a_forced_export_or_a_kill() {
+    let (rig, _) = with_stream(DATA_BYTES);
+    rig.shell("cp full tank/whole; zpool sync tank");
+    let endings: [&dyn Fn(); 2] = [&|| drop(rig.run("pool export -f tank")), &|| rig.kill_daemon()];
+    for (round, end) in endings.into_iter().enumerate() {
+        let output = File::create(rig.path("tank/part")).unwrap();
+        let input = File::open(rig.path("tank/whole")).unwrap();
+        let [mut sender, mut receiver] =
+            ["send tank/data@v1", &format!("receive -u tank/new{round}")].map(|it| rig.command(it));
+        sender.stdout(output.try_clone().unwrap());
+        receiver.stdin(input.try_clone().unwrap());
+        let commands = [sender, receiver].map(|mut command| Reaped(command.spawn().unwrap()));
+        wait_until("both are under way", || {
+            [&input, &output].into_iter().all(|mut file| file.stream_position().unwrap() > 0)
+        });
+        drop((input, output));
+        end();
+        for mut command in commands {
+            wait_until("the command ends", || command.0.try_wait().unwrap().is_some());
+        }
+        rig.import();
+    }
+    rig.shell("zfs receive tank/copy < tank/whole; cmp tank/data/file tank/copy/file");
     finish_both(&rig);
 }
 
