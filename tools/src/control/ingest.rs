@@ -24,10 +24,27 @@ pub struct Name {
     pub name: Vec<u8>,
 }
 
+/// A hash of all that tells a file from an outdated copy of it, short of its content. Unlike the
+/// extended attributes in it, it is small whatever the file.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Likeness([u8; 32]);
+
+impl Likeness {
+    pub fn of(file: Description, size: u64) -> Self {
+        let Description { kind, permissions, owner, device, accessed: _, modified, mut xattrs } =
+            file;
+        xattrs.sort();
+        let mut hasher = blake3::Hasher::new();
+        let traits = (kind, permissions, owner, device, modified, xattrs, size);
+        serde_json::to_writer(&mut hasher, &traits).expect("hashing does not fail");
+        Self(hasher.finalize().into())
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Step {
-    /// Finds the file, if its kind, mode, owner, modification time and size are these.
-    Compare(Name, Description, u64),
+    /// Finds the file, if it has this likeness.
+    Compare(Name, Likeness),
     /// Makes a whole file, with this many bytes of content.
     Place(Name, Description, usize),
     /// Makes a file of this size for a directory, with no name. It lasts as long as the connection.

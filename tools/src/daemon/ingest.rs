@@ -5,13 +5,13 @@ use std::io::{BufReader, Read};
 
 use anyhow::{Result, ensure};
 use cenote_engine::{
-    Description, Error, FileKind, Filesystem, ObjectId, Placed, PoolError, SetAttributes,
-    WriteOptions,
+    Attributes, Description, Error, FileKind, Filesystem, ObjectId, Placed, PoolError,
+    SetAttributes, WriteOptions,
 };
 
 use super::caller::{self, Caller};
 use super::service::Service;
-use crate::control::ingest::{Found, MAX_CONTENT_BYTES, Name, Outcome, Step};
+use crate::control::ingest::{Found, Likeness, MAX_CONTENT_BYTES, Name, Outcome, Step};
 use crate::control::protocol::{self, MAX_REQUEST_BYTES};
 
 struct Ingest<'a> {
@@ -120,7 +120,8 @@ impl Ingest<'_> {
     ) -> Result<Option<Found>, Error> {
         let filesystem = &self.filesystem;
         match step {
-            Step::Compare(at, file, size) => Ok(self.compare(at, file, *size)),
+            // A copy that is absent or unreadable is made again.
+            Step::Compare(at, likeness) => Ok(self.compare(at, likeness).unwrap_or(None)),
             Step::Place(at, file, _) => {
                 let is_directory = file.kind == FileKind::Directory;
                 let existing = || filesystem.lookup(at.directory, &at.name);
@@ -158,10 +159,18 @@ impl Ingest<'_> {
         }
     }
 
-    fn compare(&self, at: &Name, file: &Description, size: u64) -> Option<Found> {
-        let own = self.filesystem.lookup(at.directory, &at.name).ok()?;
-        let is_same = (own.kind, own.permissions, own.owner, own.device, own.modified, own.size)
-            == (file.kind, file.permissions, file.owner, file.device, file.modified, size);
-        is_same.then_some(Found { id: own.id, is_new: false })
+    fn compare(&self, at: &Name, wanted: &Likeness) -> Result<Option<Found>, Error> {
+        let Attributes { id, kind, permissions, owner, device, accessed, modified, size, .. } =
+            self.filesystem.lookup(at.directory, &at.name)?;
+        let with_value =
+            |name: Vec<u8>| self.filesystem.xattr(id, &name).map(|value| (name, value));
+        let xattrs = self
+            .filesystem
+            .xattr_names(id)?
+            .into_iter()
+            .map(with_value)
+            .collect::<Result<_, _>>()?;
+        let own = Description { kind, permissions, owner, device, accessed, modified, xattrs };
+        Ok((Likeness::of(own, size) == *wanted).then_some(Found { id, is_new: false }))
     }
 }

@@ -74,6 +74,25 @@ fn everything_is_kept_whether_or_not_the_dataset_is_mounted() {
 }
 
 #[test]
+fn a_rerun_notices_a_change_to_extended_attributes_alone() {
+    let rig = Rig::with_pool(Shape::MIRROR, "256M");
+    rig.shell(
+        "mkdir source; cd source; touch added changed removed acl same; ln -s same link
+         setfattr -n user.b -v 1 changed removed same; setfattr -n user.a -v 1 same
+         setfacl -m u:9:r acl same",
+    );
+    rig.run("ingest source tank");
+    assert_copied(&rig, "tank");
+    rig.shell(
+        "cd source; setfattr -n user.b -v 2 added changed; setfattr -x user.b removed
+         setfacl -m u:10:r acl; setfattr -hn trusted.c -v 3 link",
+    );
+    assert_eq!(rig.run("ingest source tank"), "5 files copied, 1 already there");
+    assert_copied(&rig, "tank");
+    rig.finish();
+}
+
+#[test]
 fn a_live_mount_forgets_what_it_knew() {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
     rig.shell("mkdir -p source/dir; cd source; echo old > dir/changed; echo same > dir/linked");

@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 
 use super::ledger::{Ledger, Twin};
 use super::source::{Folder, Original, changed, fill, skip_hole};
-use crate::control::ingest::{Channel, Found, MAX_CONTENT_BYTES, Name, Step};
+use crate::control::ingest::{Channel, Found, Likeness, MAX_CONTENT_BYTES, Name, Step};
 
 /// Up to this size a file is one step.
 const SMALL_FILE_BYTES: usize = 1 << 20;
@@ -82,12 +82,9 @@ impl<'a, 'c> Batch<'a, 'c> {
         for entry in entries {
             match self.folder.glance(&entry.0) {
                 Ok(original) => {
-                    asked.push((entry, original.has_other_names.then_some(original.identity)));
-                    steps.push(Step::Compare(
-                        self.at(&entry.0),
-                        original.description,
-                        original.size,
-                    ));
+                    asked.push((entry, original.shared_identity()));
+                    let likeness = Likeness::of(original.description, original.size);
+                    steps.push(Step::Compare(self.at(&entry.0), likeness));
                 }
                 Err(_) => missing.push(entry),
             }
@@ -122,7 +119,7 @@ impl<'a, 'c> Batch<'a, 'c> {
         } else {
             self.folder.special(name).map(|(original, target)| (None, original, target))?
         };
-        let identity = original.has_other_names.then_some(original.identity);
+        let identity = original.shared_identity();
         if !self.is_first_name(name, identity) {
             return Ok(None);
         }
@@ -165,7 +162,7 @@ impl<'a, 'c> Batch<'a, 'c> {
     /// It gets its name once it is whole.
     fn copy_large(&mut self, name: &CStr, file: &File, original: Original) -> Result<()> {
         self.flush()?;
-        let identity = original.has_other_names.then_some(original.identity);
+        let identity = original.shared_identity();
         let draft = Step::Draft(self.directory, original.description.clone(), original.size);
         let copy = |this: &mut Self| -> Result<Result<Found>> {
             let id = match this.step(draft)? {

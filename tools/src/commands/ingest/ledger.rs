@@ -64,7 +64,10 @@ impl Ledger {
     pub fn claim(&self, twin: Twin) -> bool {
         let Postponed { copies, twins, .. } = &mut *self.postponed.lock();
         match copies.entry(twin.identity) {
-            Entry::Vacant(first) => first.insert(None).is_none(),
+            Entry::Vacant(first) => {
+                first.insert(None);
+                true
+            }
             Entry::Occupied(_) => {
                 twins.push(twin);
                 false

@@ -26,7 +26,7 @@ pub struct Original {
     pub size: u64,
     /// Its filesystem and number.
     pub identity: (u64, u64),
-    pub has_other_names: bool,
+    has_other_names: bool,
 }
 
 /// Who runs the command, unless it is root. Like `cp -a`, they cannot give files away.
@@ -67,6 +67,11 @@ impl Original {
             identity: (stat.st_dev as u64, stat.st_ino as u64),
             has_other_names: stat.st_nlink > 1,
         })
+    }
+
+    /// Its identity, if it has other names.
+    pub fn shared_identity(&self) -> Option<(u64, u64)> {
+        self.has_other_names.then_some(self.identity)
     }
 
     pub fn of(file: &File) -> io::Result<Self> {
@@ -119,23 +124,21 @@ impl Folder {
         Ok(open(flags | OFlags::NOATIME).or_else(|_| open(flags))?.into())
     }
 
-    /// Without its extended attributes.
+    /// Does not open the file.
     pub fn glance(&self, name: &CStr) -> io::Result<Original> {
-        Original::new(
-            &rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW)?,
-            Vec::new(),
-        )
+        let stat = rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let folder = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
+        let path = Path::new(&folder).join(OsStr::from_bytes(name.to_bytes()));
+        let xattrs = xattrs(
+            |into| rustix::fs::llistxattr(&path, into),
+            |name, into| rustix::fs::lgetxattr(&path, name, into),
+        );
+        Original::new(&stat, xattrs?)
     }
 
     /// A file that cannot be opened, with its target if it is a symlink.
     pub fn special(&self, name: &CStr) -> io::Result<(Original, CString)> {
-        let folder = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
-        let path = Path::new(&folder).join(OsStr::from_bytes(name.to_bytes()));
-        let mut original = self.glance(name)?;
-        original.description.xattrs = xattrs(
-            |into| rustix::fs::llistxattr(&path, into),
-            |name, into| rustix::fs::lgetxattr(&path, name, into),
-        )?;
+        let original = self.glance(name)?;
         let target = match original.description.kind {
             FileKind::Symlink => rustix::fs::readlinkat(&self.handle, name, [])?,
             FileKind::File | FileKind::Directory => return Err(changed()),
