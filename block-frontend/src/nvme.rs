@@ -80,23 +80,40 @@ fn lock() -> Result<File> {
     }
 }
 
+/// This is the standard's form for those who have no domain to name a subsystem by.
+fn nqn(identity: u128) -> String {
+    format!("nqn.2014-08.org.nvmexpress:uuid:{}", uuid(identity))
+}
+
+/// A dead daemon's subsystem outlives its device.
+fn remove_dead(nqn: &str) -> Result<()> {
+    let _locked = lock()?;
+    if Path::new(&get(&path("subsystems", nqn).join(NAMESPACE), "device_path")).exists() {
+        return Err(Error(format!("{nqn} is being served already, from a copy of this pool")));
+    }
+    remove(nqn).cannot("remove what is left of an earlier target")
+}
+
 impl Target {
+    /// Removes the subsystem that a dead daemon left of a volume, if there is one.
+    pub fn remove_leftovers(identity: u128) {
+        let nqn = nqn(identity);
+        if path("subsystems", &nqn).exists()
+            && let Err(error) = remove_dead(&nqn)
+        {
+            tracing::warn!(%error, nqn, "an NVMe subsystem is left behind");
+        }
+    }
+
     /// Returns once hosts can connect.
     pub fn start(disk: Arc<dyn Disk>, options: &Options<'_>) -> Result<Self> {
         options.hosts.iter().try_for_each(|host| check_host(host))?;
         if options.address.port() == 0 {
             return Err(Error("hosts need a port to connect to; 4420 is the usual one".to_owned()));
         }
-        // This is the standard's form for those who have no domain to name a subsystem by.
-        let nqn = format!("nqn.2014-08.org.nvmexpress:uuid:{}", uuid(options.identity));
+        let nqn = nqn(options.identity);
         let subsystem = path("subsystems", &nqn);
-        let locked = lock()?;
-        // A dead daemon's subsystem outlives its device.
-        if Path::new(&get(&subsystem.join(NAMESPACE), "device_path")).exists() {
-            return Err(Error(format!("{nqn} is being served already, from a copy of this pool")));
-        }
-        remove(&nqn).cannot("remove what is left of an earlier target")?;
-        drop(locked);
+        remove_dead(&nqn)?;
         // The target opens its device for writing, whatever the hosts will do.
         let device = ublk::Options { announce_read_only: false, ..options.device };
         let target = Self { device: ublk::Device::start(disk, device)?, nqn };

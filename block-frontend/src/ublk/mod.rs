@@ -68,6 +68,14 @@ impl Device {
         Ok(device)
     }
 
+    /// Removes the devices with this tag that a dead daemon left.
+    pub fn remove_leftovers(tag: u64) {
+        // Whoever cannot reach the driver has made none.
+        if let Ok(control) = Control::open() {
+            remove_leftovers(&control, tag);
+        }
+    }
+
     fn start_queues(&mut self, disk: &Arc<dyn Disk>, queues: u16) -> io::Result<()> {
         let path = format!("/dev/ublkc{}", self.number);
         let file = Arc::new(File::options().read(true).write(true).open(path)?);

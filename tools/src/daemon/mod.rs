@@ -22,6 +22,7 @@ mod server;
 mod service;
 mod streams;
 mod versions;
+mod volumes;
 mod watch;
 
 use std::sync::Arc;

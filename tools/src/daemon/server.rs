@@ -96,7 +96,7 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
             );
         }
         Request::Version(request) => versions::answer(stream, service, request),
-        Request::Volume(request) => super::exports::answer(stream, service, request),
+        Request::Volume(request) => super::volumes::answer(stream, service, request),
         Request::Stop { destroy, force } => {
             let outcome = service.stop(destroy, force, || stream.record());
             let stopped = outcome.is_ok();

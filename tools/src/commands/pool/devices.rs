@@ -15,6 +15,7 @@ use crate::cli::devices::{Add, Command, Newcomers, Reshape, Several};
 use crate::control::Client;
 use crate::control::devices::{DeviceRequest, JobAction};
 use crate::control::protocol::Request;
+use crate::control::volumes::{ExportReport, VolumeRequest};
 use crate::devices::fresh::{self, Plan};
 use crate::devices::{members, topology};
 use crate::paths;
@@ -107,11 +108,14 @@ impl Pool<'_> {
         let path = paths::absolute(typed)?;
         let filesystem = |path: &Path| fs::metadata(path).ok().map(|file| file.dev());
         let holder = path.ancestors().find_map(filesystem);
+        let mounts = self.client.mounts(self.name)?;
+        let is_on_mount = mounts.iter().any(|mount| filesystem(&mount.real_path) == holder);
+        // A volume whose exports cannot be listed must not keep a disk from being replaced.
+        let exports: Result<Vec<ExportReport>> =
+            self.client.ask(self.name, &Request::Volume(VolumeRequest::List));
+        let mut targets = exports.into_iter().flatten().filter_map(|export| export.target);
         ensure!(
-            self.client
-                .mounts(self.name)?
-                .iter()
-                .all(|mount| filesystem(&mount.real_path) != holder),
+            !is_on_mount && !targets.any(|target| paths::resolve(&path) == Path::new(&target)),
             "cannot use '{}': it is inside the pool itself; choose a place outside",
             path.display()
         );

@@ -10,10 +10,7 @@ use anyhow::{Context, Result, ensure};
 use cenote_engine::{Engine, Volume};
 use running::{Running, overlaps};
 
-use super::caller::{Caller, reply};
-use super::datasets;
-use super::service::Service;
-use crate::control::volumes::{Export, ExportReport, VolumeRequest};
+use crate::control::volumes::{Export, ExportReport};
 
 /// How long a suspended pool's exports get to stop, as a request may be stuck on a dead device.
 const SUSPENDED_PATIENCE: Duration = Duration::from_secs(5);
@@ -21,26 +18,6 @@ const SUSPENDED_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct Exports {
     engine: Engine,
     running: Running,
-}
-
-pub(super) fn answer(caller: &Caller<'_>, service: &Service, request: VolumeRequest) {
-    match request {
-        VolumeRequest::Create { name, new, parents, settings } => {
-            let (engine, nowhere) = (&service.engine, [("mountpoint".into(), "none".into())]);
-            let make = || engine.create_volume(&name, new, &settings);
-            let create = |mounts: &mut _| {
-                datasets::add(engine, mounts, &name, parents, &nowhere, make).map(drop)
-            };
-            reply(caller, service.with_mounts(create));
-        }
-        VolumeRequest::List => reply(caller, service.with_exports(|exports| exports.report())),
-        VolumeRequest::Serve { name, export } => {
-            reply(caller, service.with_exports(|exports| exports.serve(&name, export)));
-        }
-        VolumeRequest::Unserve { name, force } => {
-            reply(caller, service.with_exports(|exports| exports.unserve(&name, force)));
-        }
-    }
 }
 
 fn stored(volume: &Volume) -> Result<Vec<Export>> {
@@ -63,7 +40,7 @@ impl Exports {
         Ok(())
     }
 
-    fn serve(&mut self, name: &str, export: Export) -> Result<ExportReport> {
+    pub fn serve(&mut self, name: &str, export: Export) -> Result<ExportReport> {
         let volume = self.engine.open_volume(name)?;
         let (mut all, was_running) = (stored(&volume)?, self.running.target(&volume, &export));
         let earlier = all.iter().find(|old| matches!(old, Export::Ublk { .. }));
@@ -82,13 +59,14 @@ impl Exports {
         Ok(ExportReport { volume: name.to_owned(), export, target })
     }
 
-    fn unserve(&mut self, name: &str, force: bool) -> Result<()> {
+    pub fn unserve(&mut self, name: &str, force: bool) -> Result<()> {
         let volume = self.engine.open_volume(name)?;
         let is_it = |other: &Volume| other.id() == volume.id();
         let is_running = self.running.exports().any(|(other, _)| is_it(other));
         ensure!(is_running || !volume.exports().is_empty(), "it is not being served");
         self.running.require_unclaimed(|other| !force && is_it(other))?;
         self.running.stop(|other, _| is_it(other));
+        self.running.remove_leftovers(&volume);
         let stored = self.store(&volume, &[]).and_then(|()| Ok(volume.flush()?));
         stored.context("it has stopped, but the next import may serve it again")
     }
@@ -111,7 +89,7 @@ impl Exports {
         failures.iter().map(|(name, error)| format!("cannot serve '{name}': {error:#}")).collect()
     }
 
-    fn report(&self) -> Result<Vec<ExportReport>> {
+    pub fn report(&self) -> Result<Vec<ExportReport>> {
         let describe = |volume: &Volume, export: &Export| ExportReport {
             volume: volume.name(),
             export: export.clone(),

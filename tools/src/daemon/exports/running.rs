@@ -173,6 +173,13 @@ impl Running {
         Ok(())
     }
 
+    /// Removes what the kernel still has of the volume from a daemon that died.
+    pub fn remove_leftovers(&self, volume: &Volume) {
+        // The subsystem goes first, since it holds the device and names it by its number.
+        nvme::Target::remove_leftovers(self.identity(volume));
+        ublk::Device::remove_leftovers(self.identity(volume) as u64);
+    }
+
     /// Returns once no client can reach these exports, and no request is left in them.
     pub fn stop(&mut self, is_chosen: impl Fn(&Volume, &Export) -> bool) {
         for served in self.served.extract_if(.., |at| is_chosen(&at.volume, &at.export)) {
