@@ -1,6 +1,6 @@
 //! `stats`: how well the caches serve a pool, and what reaches its daemon and its devices.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cenote_fuse::Requests;
 use cenote_pool::{MemberStatus, Traffic};
 use serde_json::{Map, Value, json};
@@ -10,15 +10,14 @@ use super::view::Family;
 use crate::control::Client;
 use crate::control::protocol::{PoolReport, Request, StatsReport};
 use crate::devices::members;
-use crate::text::{self, Align, Table, size, time, try_each};
+use crate::text::{self, Align, Table, size, time};
 
 pub fn run(client: &Client, named: &[String], as_json: bool) -> Result<()> {
     let (mut entries, mut pages) = (Map::new(), Vec::new());
-    let outcome = try_each(client.pools_or_all(named)?, |pool| {
-        let ask = || anyhow::Ok((client.status(&pool)?, client.ask(&pool, &Request::Stats)?));
-        let (report, stats) = ask().with_context(|| format!("cannot open '{pool}'"))?;
+    let outcome = client.each_pool(named, "open", |pool| {
+        let (report, stats) = (client.status(pool)?, client.ask(pool, &Request::Stats)?);
         pages.push(page(&report, &stats));
-        entries.insert(pool, entry(&report, &stats));
+        entries.insert(pool.to_owned(), entry(&report, &stats));
         Ok(())
     });
     let printed = match as_json {

@@ -15,7 +15,7 @@ use super::protocol::{
     self, Call, Invocation, MAX_REPLY_BYTES, MountReport, PoolReport, Reply, Request,
 };
 use super::versions::VersionRequest;
-use crate::names;
+use crate::{names, text};
 
 pub struct Client {
     pub run_dir: RunDir,
@@ -30,6 +30,18 @@ impl Client {
     /// The named pools, or all of them if none is named.
     pub fn pools_or_all(&self, named: &[String]) -> Result<Vec<String>> {
         if named.is_empty() { self.run_dir.pools() } else { Ok(named.to_vec()) }
+    }
+
+    /// Acts on each of those, and reports each failure as one to `verb` the pool.
+    pub fn each_pool(
+        &self,
+        named: &[String],
+        verb: &str,
+        mut action: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        text::try_each(self.pools_or_all(named)?, |pool| {
+            action(&pool).with_context(|| format!("cannot {verb} '{pool}'"))
+        })
     }
 
     /// Whether the pool had a daemon that ended without exporting it.

@@ -4,7 +4,6 @@ use anyhow::Result;
 use cenote_engine::HistoryEntry;
 use serde_json::{Map, json};
 
-use super::each_pool;
 use super::listing::{NO_POOLS, POOLS};
 use crate::cli::monitor::History;
 use crate::control::Client;
@@ -13,7 +12,7 @@ use crate::text::{self, escape, time};
 
 pub fn show(client: &Client, arguments: &History) -> Result<()> {
     let (mut page, mut pools) = (String::new(), Map::new());
-    let outcome = each_pool(client, &arguments.pools, "open", |pool| {
+    let outcome = client.each_pool(&arguments.pools, "open", |pool| {
         let mut entries: Vec<HistoryEntry> = client.ask(pool, &Request::History)?;
         entries.retain(|entry| arguments.internal || entry.uid.is_some());
         let lines: String = entries.iter().map(|entry| line(entry, arguments.long)).collect();

@@ -5,7 +5,6 @@ use cenote_engine::PropertySource;
 use cenote_pool::PoolStatus;
 use serde_json::json;
 
-use super::each_pool;
 use super::tree::{Node, health_name};
 use crate::cli::{Format, Query};
 use crate::commands::view::{Cell, Family, Subject, Value};
@@ -118,7 +117,7 @@ fn select(
     rows: impl Fn(&PoolReport) -> Vec<Subject>,
 ) -> (Vec<Subject>, Result<()>) {
     let mut subjects = Vec::new();
-    let outcome = each_pool(client, named, "open", |pool| {
+    let outcome = client.each_pool(named, "open", |pool| {
         client.status(pool).map(|report| subjects.extend(rows(&report)))
     });
     (subjects, outcome)

@@ -4,6 +4,7 @@ mod check;
 mod devices;
 mod history;
 mod iostat;
+mod job_report;
 mod jobs;
 mod lifecycle;
 mod listing;
@@ -22,7 +23,6 @@ use crate::cli::pool::Command;
 use crate::control::Client;
 use crate::control::protocol::Request;
 use crate::properties::{PoolSettings, Setting};
-use crate::text::try_each;
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
@@ -36,7 +36,7 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             None => lifecycle::show_importable(client, &arguments.search, arguments.json),
         },
         Command::Export { force, pools, .. } => {
-            each_pool(client, &pools, "export", |pool| lifecycle::export(client, pool, force))
+            client.each_pool(&pools, "export", |pool| lifecycle::export(client, pool, force))
         }
         Command::List { format, verbose, columns, pools } => {
             listing::list(client, &pools, &columns, format, verbose)
@@ -46,7 +46,7 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
         Command::Set { setting, pool } => {
             set(client, &pool, setting).with_context(|| format!("cannot set property for '{pool}'"))
         }
-        Command::Sync { pools } => each_pool(client, &pools, "sync", |pool| sync(client, pool)),
+        Command::Sync { pools } => client.each_pool(&pools, "sync", |pool| sync(client, pool)),
         Command::Scrub(routine) => jobs::routine(client, JobKind::Scrub, &routine),
         Command::Check { search, json, pool } => check::check(&search, &pool, json),
         Command::Devices(command) => devices::run(client, command),
@@ -57,18 +57,6 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             metrics::run(client, listen, &pools)
         }
     }
-}
-
-/// Acts on the named pools, or on all of them if none is named.
-fn each_pool(
-    client: &Client,
-    named: &[String],
-    verb: &str,
-    mut action: impl FnMut(&str) -> Result<()>,
-) -> Result<()> {
-    try_each(client.pools_or_all(named)?, |pool| {
-        action(&pool).with_context(|| format!("cannot {verb} '{pool}'"))
-    })
 }
 
 fn set(client: &Client, pool: &str, setting: Setting) -> Result<()> {

@@ -5,9 +5,9 @@ use cenote_engine::{Damage, JobState, Status};
 use cenote_pool::{Health, MemberState, MemberStatus, PoolStatus};
 use serde_json::{Map, Value, json};
 
+use super::job_report;
 use super::listing::{NO_POOLS, POOLS, heading};
 use super::tree::{Node, health_name};
-use super::{each_pool, jobs};
 use crate::cli;
 use crate::control::Client;
 use crate::control::protocol::{MountReport, PoolReport, Request};
@@ -15,13 +15,15 @@ use crate::text::{self, Align, Table, escape};
 
 pub fn show(client: &Client, arguments: &cli::pool::Status) -> Result<()> {
     let (mut pages, mut entries, mut healthy) = (Vec::new(), Map::new(), 0);
-    let outcome = each_pool(client, &arguments.pools, "open", |pool| {
+    let outcome = client.each_pool(&arguments.pools, "open", |pool| {
         let report = client.status(pool)?;
         if arguments.troubled_only && advice(&report.status).is_none() {
             healthy += 1;
             return Ok(());
         }
-        let mounts = client.mounts(pool)?;
+        // The table of mounts is locked while one changes, which the plain status must not wait for.
+        let needs_mounts = arguments.verbose || arguments.json;
+        let mounts = if needs_mounts { client.mounts(pool)? } else { Vec::new() };
         let damage = arguments.verbose.then(|| client.ask::<Vec<Damage>>(pool, &Request::Damage));
         let files = damage.transpose()?.map(|damage| {
             damage.iter().map(|damage| damaged_name(damage, &mounts)).collect::<Vec<_>>()
@@ -144,8 +146,8 @@ fn page(report: &PoolReport, damaged: Option<Vec<String>>, by_id: bool) -> Strin
         );
     }
     for job in &status.jobs {
-        let topic = if jobs::is_scan(job) { "scan".to_owned() } else { job.kind.to_string() };
-        page += &format!("{topic:>6}: {}\n", jobs::summary(status, job));
+        let topic = if job_report::is_scan(job) { "scan".to_owned() } else { job.kind.to_string() };
+        page += &format!("{topic:>6}: {}\n", job_report::summary(status, job));
     }
     let config = config(pool, by_id);
     let errors = match (damaged, status.damaged_objects) {
@@ -165,7 +167,7 @@ fn entry(status: &Status, damaged: Option<Vec<String>>, mounts: &[MountReport]) 
         entry["status"] = json!(problem);
         entry["action"] = json!(action);
     }
-    for (key, job) in status.jobs.iter().map(|job| jobs::entry(status, job)) {
+    for (key, job) in status.jobs.iter().map(|job| job_report::entry(status, job)) {
         entry[key] = job;
     }
     entry["vdevs"] = Value::from_iter([Node::of_pool(&status.pool).json()]);

@@ -53,7 +53,8 @@ impl<'a> Node<'a> {
 
     /// The log devices and the cache devices, each under a heading if there are any.
     pub fn auxiliaries(pool: &'a PoolStatus) -> Vec<Self> {
-        let kinds = members::others(pool).into_iter().take(2).filter(|kind| !kind.1.is_empty());
+        let [logs, caches, _spares] = members::others(pool);
+        let kinds = [logs, caches].into_iter().filter(|kind| !kind.1.is_empty());
         let heading = |(name, all): (&str, &'a [MemberStatus])| {
             let devices = all.iter().map(|member| Self::of_member(pool, member));
             Self::branch(name.to_owned(), name, "-", devices.collect())

@@ -8,7 +8,7 @@ use cenote_pool::Health;
 use clap::ValueEnum;
 use serde_json::{Map, json};
 
-use super::jobs::activity;
+use super::job_report::activity;
 use super::listing::POOLS;
 use crate::cli::monitor::{Activity, Wait};
 use crate::control::Client;

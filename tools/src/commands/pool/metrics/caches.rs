@@ -2,7 +2,7 @@
 
 use prometheus_client::metrics::MetricType::{Counter, Gauge};
 
-use super::Samples;
+use super::samples::Samples;
 use crate::control::protocol::StatsReport;
 
 impl Samples {
