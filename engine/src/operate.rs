@@ -14,6 +14,7 @@ impl Shared {
             match attempt(&loaded) {
                 Ok(value) => return Ok(value),
                 Err(Stop::Failed(error)) => return Err(error),
+                Err(Stop::MissLeaves(leaves)) => loaded.load_leaves(&self.pool, &leaves),
                 Err(Stop::Miss(class, pointer, _held)) => loaded.load(&self.pool, class, &pointer),
             }
         }

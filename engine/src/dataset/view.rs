@@ -3,7 +3,7 @@
 //! An attempt that needs something from the devices stops with a miss. The caller drops the lock,
 //! loads it, and tries again from the start.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,8 +19,13 @@ use crate::format::key::{Key, Kind};
 use crate::format::node::Node;
 use crate::tree::{self, Cached, NodeSource};
 
+/// How many leaves a reader that goes in key order loads at once.
+const LEAVES_AHEAD: usize = 16;
+
 pub enum Stop {
     Miss(Class, Box<Pointer>, Option<Arc<Provisional>>),
+    /// A leaf is missing, and those after it will be wanted next.
+    MissLeaves(Vec<Pointer>),
     Failed(Error),
 }
 
@@ -40,6 +45,18 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    pub fn load_leaves(&mut self, pool: &Pool, leaves: &[Pointer]) {
+        pool.note_request();
+        let pointers: Vec<_> = leaves.iter().collect();
+        for (pointer, content) in leaves.iter().zip(pool.read_each(&pointers)) {
+            let node = content.and_then(|content| Node::decode(&content));
+            if let Ok(node) = &node {
+                pool.cache().insert(Class::Node, pointer, node.bytes().clone());
+            }
+            self.nodes.insert(pointer.hash, node);
+        }
+    }
+
     pub fn load(&mut self, pool: &Pool, class: Class, pointer: &Pointer) {
         pool.note_request();
         if class == Class::Node {
@@ -129,6 +146,7 @@ pub struct View<'a> {
     loaded: &'a Loaded,
     /// The last leaf used for each kind of key: most operations stay near it.
     recent: RefCell<[Option<Leaf>; 8]>,
+    is_in_order: Cell<bool>,
 }
 
 impl NodeSource for View<'_> {
@@ -145,7 +163,26 @@ impl NodeSource for View<'_> {
 
 impl<'a> View<'a> {
     pub fn new(pool: &'a Pool, state: &'a State, loaded: &'a Loaded) -> Self {
-        Self { pool, state, loaded, recent: RefCell::default() }
+        Self { pool, state, loaded, recent: RefCell::default(), is_in_order: false.into() }
+    }
+
+    /// Says that keys of each kind will mostly be asked for in order.
+    pub fn expect_order(&self) {
+        self.is_in_order.set(true);
+    }
+
+    /// Adds the following leaves to a miss, if the one before shows that a scan is passing.
+    fn widen(&self, stop: Stop, key: Key) -> Stop {
+        if !self.is_in_order.get() || !matches!(stop, Stop::Miss(..)) {
+            return stop;
+        }
+        let is_absent = |leaf: &Pointer| matches!(self.node(leaf), Err(Stop::Miss(..)));
+        match tree::siblings(self, &self.state.tree, key, LEAVES_AHEAD) {
+            Ok((Some(before), later)) if !is_absent(&before) => {
+                Stop::MissLeaves(later.into_iter().filter(is_absent).collect())
+            }
+            _ => stop,
+        }
     }
 
     fn overlay(&self, depth: usize) -> Option<&'a Overlay> {
@@ -155,7 +192,8 @@ impl<'a> View<'a> {
     pub fn leaf_for(&self, key: Key) -> Attempt<Option<Leaf>> {
         let recent = &mut self.recent.borrow_mut()[usize::from(key.kind.0 % 8)];
         if recent.as_ref().is_none_or(|leaf| !leaf.1.contains(&key)) {
-            *recent = tree::leaf_for(self, &self.state.tree, key)?;
+            let found = tree::leaf_for(self, &self.state.tree, key);
+            *recent = found.map_err(|stop| self.widen(stop, key))?;
         }
         Ok(recent.clone())
     }

@@ -131,6 +131,7 @@ impl Filesystem {
         let mut entries: Vec<DirEntry> = Vec::new();
         self.inspect(directory, |view| {
             view.inode(directory)?.require_directory()?;
+            view.expect_order();
             let after = entries.last().map_or(after, |entry| entry.cookie);
             let mut keys = Kind::ENTRY.from(directory.0, after.saturating_add(1));
             while entries.len() < limit

@@ -17,6 +17,6 @@ pub use ahead::ReadAhead;
 pub use build::{Edit, NodeSink};
 pub use compare::{Comparison, Item, Step};
 pub use merge::{Dropped, Edits, merge};
-pub use search::{first_in, leaf_for, scan};
+pub use search::{first_in, leaf_for, scan, siblings};
 pub use source::{Cached, NodeSource, Place, Uncached};
 pub use walk::{Visit, Walk};

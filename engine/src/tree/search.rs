@@ -2,6 +2,8 @@
 
 use std::ops::{ControlFlow, Range};
 
+use cenote_pool::Pointer;
+
 use super::source::{NodeSource, Place};
 use crate::format::key::Key;
 use crate::format::node::{Node, TreeRoot};
@@ -12,14 +14,41 @@ pub fn leaf_for<S: NodeSource>(
     root: &TreeRoot,
     key: Key,
 ) -> Result<Option<(Node, Range<Key>)>, S::Error> {
+    let Some(place) = place_for(source, root, key, 0)? else { return Ok(None) };
+    Ok(Some((place.load(source)?, place.keys.start.min(key)..place.keys.end)))
+}
+
+/// Goes down towards `key`, no further than `level`.
+fn place_for<S: NodeSource>(
+    source: &S,
+    root: &TreeRoot,
+    key: Key,
+    level: u8,
+) -> Result<Option<Place>, S::Error> {
     let Some(mut place) = Place::top(root) else { return Ok(None) };
-    loop {
+    while place.level > level {
         let node = place.load(source)?;
-        if place.level == 0 {
-            return Ok(Some((node, place.keys.start.min(key)..place.keys.end)));
-        }
         place = place.child(&node, node.child_index(key))?;
     }
+    Ok(Some(place))
+}
+
+/// The leaves around the one for `key` that have the same parent: the one before it, and those
+/// from it on that start with the same kind of key.
+pub fn siblings<S: NodeSource>(
+    source: &S,
+    root: &TreeRoot,
+    key: Key,
+    most: usize,
+) -> Result<(Option<Pointer>, Vec<Pointer>), S::Error> {
+    let Some(parent) = place_for(source, root, key, 1)?.filter(|place| place.level == 1) else {
+        return Ok(Default::default());
+    };
+    let node = parent.load(source)?;
+    let own = node.child_index(key);
+    let later = (own..node.count()).take_while(|&at| at == own || node.key(at).kind == key.kind);
+    let later = later.take(most).map(|at| node.child(at)).collect::<Result<_, _>>()?;
+    Ok((own.checked_sub(1).map(|at| node.child(at)).transpose()?, later))
 }
 
 /// The first item in `keys`, as its leaf and its index there. `leaf_for` finds leaves.
