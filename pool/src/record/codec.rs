@@ -70,9 +70,20 @@ impl Encoded {
 
 /// Turns a record's stored sectors into its content, verified by its hash.
 pub(super) fn decode(pointer: &Pointer, mut stored: Buffer) -> Result<Buffer> {
-    stored.resize(pointer.stored_bytes as usize);
-    let plain = expand(pointer.codec, stored, pointer.plain_bytes as usize);
-    plain.filter(|plain| pointer.matches(plain)).ok_or(Error::Damaged)
+    if pointer.codec == Codec::Plain {
+        stored.resize(pointer.stored_bytes as usize);
+        return if pointer.matches(&stored) { Ok(stored) } else { Err(Error::Damaged) };
+    }
+    let mut plain = Buffer::zeroed(pointer.plain_bytes as usize);
+    decode_into(pointer, &stored, &mut plain).map(|()| plain)
+}
+
+/// The same, into room for at least all of it. The rest of the room is zeroed.
+pub(super) fn decode_into(pointer: &Pointer, stored: &[u8], into: &mut [u8]) -> Result<()> {
+    let (plain, padding) = into.split_at_mut(pointer.plain_bytes as usize);
+    padding.fill(0);
+    let is_whole = expand(pointer.codec, &stored[..pointer.stored_bytes as usize], plain);
+    if is_whole && pointer.matches(plain) { Ok(()) } else { Err(Error::Damaged) }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Compresses and expands one record.
 
 use std::cell::RefCell;
+use std::io::Write;
 
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -59,18 +60,14 @@ impl Compression {
     }
 }
 
-/// The caller checks the result against its hash.
-pub(super) fn expand(codec: Codec, stored: Buffer, plain_bytes: usize) -> Option<Buffer> {
-    let room = || Buffer::zeroed(plain_bytes);
-    match codec {
-        Codec::Plain => Some(stored),
-        Codec::Lz4 => {
-            let mut plain = room();
-            lz4_flex::block::decompress_into(&stored, &mut plain).ok().map(|_| plain)
+/// Says whether that filled `plain`. The caller checks the result against its hash.
+pub(super) fn expand(codec: Codec, stored: &[u8], plain: &mut [u8]) -> bool {
+    let filled = match codec {
+        Codec::Plain => (&mut *plain).write(stored).ok(),
+        Codec::Lz4 => lz4_flex::block::decompress_into(stored, plain).ok(),
+        Codec::Zstd => {
+            DECOMPRESSOR.with_borrow_mut(|it| it.decompress_to_buffer(stored, plain).ok())
         }
-        Codec::Zstd => DECOMPRESSOR.with_borrow_mut(|decompressor| {
-            let mut plain = room();
-            decompressor.decompress_to_buffer(&stored, &mut *plain).ok().map(|_| plain)
-        }),
-    }
+    };
+    filled == Some(plain.len())
 }

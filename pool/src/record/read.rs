@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::codec::{decode, sums_match};
+use super::codec::{decode, decode_into, sums_match};
 use super::rebuild::Rebuild;
 use super::verify::recover;
 use crate::buffer::Buffer;
@@ -34,6 +34,13 @@ pub struct Fetch<'a> {
 }
 
 impl Fetch<'_> {
+    fn decode_from(&mut self, stored: Buffer) -> Result<()> {
+        if self.into.len() >= self.pointer.plain_bytes as usize {
+            return decode_into(self.pointer, &stored, self.into);
+        }
+        decode(self.pointer, stored).map(|plain| self.fill_from(&plain))
+    }
+
     fn fill_from(&mut self, plain: &Buffer) {
         self.into.copy_from_slice(&plain.padded()[self.offset..][..self.into.len()]);
     }
@@ -194,10 +201,8 @@ pub(crate) fn read_ranges(store: &Store, fetches: &mut [Fetch<'_>]) -> Vec<Resul
     let (mut outcomes, mut failed) = (vec![Ok(()); fetches.len()], Vec::new());
     for (index, (staged, is_right)) in staged.into_iter().zip(verdicts).enumerate() {
         let fetch = &mut fetches[index];
-        match staged.filter(|_| is_right).map(|stored| decode(fetch.pointer, stored)) {
-            None if is_right => {}
-            Some(Ok(plain)) => fetch.fill_from(&plain),
-            _ => failed.push(index),
+        if !is_right || staged.is_some_and(|stored| fetch.decode_from(stored).is_err()) {
+            failed.push(index);
         }
     }
     for batch in failed.chunks(RECOVERED_RECORDS) {
