@@ -145,7 +145,7 @@ impl Cache {
     /// How much more may wait to be read without taking the place of anything in use.
     pub fn prefetch_room(&self) -> u64 {
         let policy = self.policy.lock();
-        let share = policy.share(self, Class::Prefetched).min(policy.budget_bytes() / 2);
+        let share = policy.share(self, Class::Prefetched).min(policy.budget_bytes() / 8 * 7);
         share.saturating_sub(policy.bytes(Class::Prefetched))
     }
 
