@@ -108,12 +108,15 @@ fn shuffled_epochs_hit_nine_tenths_of_the_caches_share() {
         (100, 320 * KIB, 48 * KIB, 128 * KIB),
         (1500, 32 * KIB, 32 * KIB, MIB),
         (3000, 16 * KIB, 16 * KIB, MIB),
+        (6000, 8 * KIB, 8 * KIB, MIB),
     ] {
         let mut bench = pool(record_bytes);
         let samples = Samples { transfer_bytes, ..Samples::new(&bench, 0, count, file_bytes) };
         for share in [0.35, 0.5, 0.65] {
             bench = bench.import(bench.disks.fork()).unwrap();
-            samples.give_cache(&bench, share);
+            // The budget has to hold the metadata too, so that counts as part of the dataset.
+            let dataset_bytes = bench.engine.dataset("tank").unwrap().referenced_bytes;
+            bench.engine.set_cache_budget((share * dataset_bytes as f64) as u64);
             samples.warm(&bench);
             samples.assert_hits(&bench, share, 4);
         }
