@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::{Format, Query};
+use super::format::{Format, Query};
 use crate::properties::{self, Setting};
 
 #[derive(Subcommand)]

@@ -23,6 +23,7 @@ pub enum Command {
     Attach {
         #[command(flatten)]
         joining: Joining,
+        #[arg(value_parser = not_a_size)]
         pool: String,
         /// A device of the mirror, or the name of a group
         device: String,
@@ -38,6 +39,7 @@ pub enum Command {
     Replace {
         #[command(flatten)]
         joining: Joining,
+        #[arg(value_parser = not_a_size)]
         pool: String,
         device: String,
         /// [default: the new disk at the old one's path]
@@ -240,4 +242,12 @@ pub struct Reshape {
     /// Devices to add to the group first
     #[arg(value_name = "NEW_DEVICE")]
     pub devices: Vec<PathBuf>,
+}
+
+/// In `pool create` a size follows `-s`, which here takes no value.
+fn not_a_size(word: &str) -> Result<String, &'static str> {
+    match size::parse(word) {
+        Ok(_) => Err("to make an image file here, write --size SIZE"),
+        Err(_) => Ok(word.to_owned()),
+    }
 }

@@ -2,6 +2,7 @@
 
 pub mod dataset;
 pub mod devices;
+mod format;
 pub mod monitor;
 pub mod pool;
 pub mod versions;
@@ -11,7 +12,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::{Args, Parser, ValueEnum};
+use clap::Parser;
+pub use format::{Field, Format, Query};
 
 use crate::text::{self, Exit};
 
@@ -81,43 +83,18 @@ pub enum Command {
     },
     #[command(flatten)]
     Volume(volume::Command),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = "Example:\n  cenote completions bash")]
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    #[command(after_help = "Example:\n  cenote manpages /usr/local/share/man/man1")]
+    Manpages {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// What `pool create` and `pool import` start. Its orders arrive on the standard input
     #[command(hide = true)]
     Daemon { pool: String },
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct Format {
-    /// For scripts: no header, and tabs between fields
-    #[arg(short = 'H')]
-    pub scripted: bool,
-    /// Print exact numbers
-    #[arg(short = 'p')]
-    pub exact: bool,
-    /// Print JSON
-    #[arg(short, long)]
-    pub json: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Field {
-    Name,
-    Property,
-    Value,
-    Source,
-}
-
-// What `get` and `pool get` share.
-#[derive(Args)]
-pub struct Query {
-    #[command(flatten)]
-    pub format: Format,
-    /// The fields to show
-    #[arg(short = 'o', value_name = "FIELD,...", value_delimiter = ',')]
-    #[arg(default_value = "name,property,value,source")]
-    pub fields: Vec<Field>,
-    /// Names separated by commas, or `all`
-    pub properties: String,
 }
 
 pub fn parse() -> Result<Command> {

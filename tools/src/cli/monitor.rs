@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::Format;
+use super::format::Format;
 use crate::text::time::Stamp;
 
 #[derive(Subcommand)]

@@ -1,10 +1,12 @@
 //! The arguments of `cenote pool VERB`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::{Format, Query, devices, monitor};
+use super::format::{Format, Query};
+use super::{devices, monitor};
 use crate::properties::{self, Setting};
 use crate::text::size;
 
@@ -28,14 +30,18 @@ pub enum Command {
     #[command(after_help = "Examples:
   cenote pool import -d . tank
   cenote pool import -d /dev/disk/by-id
-  cenote pool import -d . -o readonly=on tank")]
+  cenote pool import -d . -o readonly=on tank
+  cenote pool import --known --wait 30")]
     Import(Import),
     /// Commit and unmount a pool, and wait for its daemon to exit
     #[command(after_help = "Example:\n  cenote pool export tank")]
     Export {
-        /// Go ahead even if datasets are in use or the pool is suspended
+        /// Go ahead even if datasets are in use, the pool is suspended or it is not running
         #[arg(short)]
         force: bool,
+        /// Import it again at the next boot
+        #[arg(long)]
+        keep: bool,
         /// Export every pool
         #[arg(short, conflicts_with = "pools")]
         all: bool,
@@ -146,6 +152,13 @@ pub struct Import {
     /// List the pools as JSON
     #[arg(short, long, conflicts_with = "pool")]
     pub json: bool,
+    /// Import the pools that were imported before the last shutdown or crash
+    #[arg(long, conflicts_with_all = ["pool", "json", "settings", "rewind", "discard_log", "no_mount"])]
+    pub known: bool,
+    /// With --known, how long to wait for devices before going on without them
+    #[arg(long, value_name = "SECONDS", value_parser = monitor::interval)]
+    #[arg(requires = "known", conflicts_with_all = ["pool", "json"])]
+    pub wait: Option<Duration>,
     /// Mount nothing
     #[arg(short = 'N', requires = "pool")]
     pub no_mount: bool,

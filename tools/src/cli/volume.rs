@@ -27,10 +27,14 @@ pub enum Command {
     #[command(after_help = "Examples:
   cenote serve nbd --socket vol.sock tank/vol
   cenote serve")]
+    #[command(args_conflicts_with_subcommands = true)]
     Serve {
         /// For scripts: list with no header, and tabs between fields
         #[arg(short = 'H')]
         scripted: bool,
+        /// Start each stored export that is not running
+        #[arg(short, conflicts_with = "scripted")]
+        all: bool,
         #[command(subcommand)]
         protocol: Option<Protocol>,
     },

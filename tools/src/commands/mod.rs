@@ -8,6 +8,7 @@ mod folder;
 mod hash;
 mod ingest;
 mod listing;
+mod manual;
 mod mount;
 mod pool;
 mod prefetch;
@@ -34,6 +35,8 @@ pub fn run(command: Command) -> Result<()> {
         Command::Prefetch { direct, paths } => prefetch::run(&paths, direct),
         Command::Stats { json, pools } => stats::run(&Client::new()?, &pools, json),
         Command::Volume(command) => volume::run(&Client::new()?, command),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::Manpages { folder } => manual::write_man_pages(&folder),
         Command::Daemon { .. } => daemon::obey_launcher(),
     }
 }

@@ -12,7 +12,8 @@ use crate::text::{self, Align, Exit, Table, escape, size};
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
-        Command::Serve { protocol: None, scripted } => list(client, scripted),
+        Command::Serve { all: true, .. } => serve_stored(client),
+        Command::Serve { protocol: None, scripted, .. } => list(client, scripted),
         Command::Serve { protocol: Some(protocol), .. } => {
             let (name, export) = describe(protocol)?;
             serve(client, &name, export).with_context(|| format!("cannot serve '{name}'"))
@@ -60,6 +61,18 @@ fn describe(protocol: Protocol) -> Result<(String, Export)> {
         Protocol::Nvme { transport, listen, allow, volume } => {
             (volume, Export::Nvme { transport, address: listen, allow })
         }
+    })
+}
+
+fn serve_stored(client: &Client) -> Result<()> {
+    text::try_each(client.run_dir.pools()?, |pool| {
+        let mut idle: Vec<ExportReport> =
+            client.ask(&pool, &Request::Volume(VolumeRequest::List))?;
+        idle.retain(|report| report.target.is_none());
+        idle.sort_by_key(|report| report.export.starts_last());
+        text::try_each(idle, |ExportReport { volume, export, .. }| {
+            serve(client, &volume, export).with_context(|| format!("cannot serve '{volume}'"))
+        })
     })
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::RunDir;
 use super::protocol::{
-    self, Call, Invocation, MAX_REPLY_BYTES, MountReport, PoolReport, Reply, Request,
+    self, Call, Invocation, MAX_REPLY_BYTES, MountReport, OTHER_VERSION, PoolReport, Reply, Request,
 };
 use super::versions::VersionRequest;
 use crate::{names, text};
@@ -133,6 +133,9 @@ impl Client {
                  import -d DIR {pool}`, or drop its mounts with `cenote pool export -f {pool}`",
                 self.run_dir.log_name(pool)
             ),
+            ErrorKind::InvalidData => {
+                anyhow!("cannot understand the daemon of '{pool}' ({error}); {OTHER_VERSION}")
+            }
             _ => anyhow!("cannot talk to the daemon of '{pool}': {error}"),
         }
     }

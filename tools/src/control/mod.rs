@@ -4,6 +4,7 @@ mod client;
 pub mod devices;
 pub mod ingest;
 mod invocation;
+pub(crate) mod known;
 pub mod protocol;
 mod run_dir;
 mod transfer;

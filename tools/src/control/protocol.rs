@@ -17,6 +17,11 @@ pub use crate::properties::CacheSize;
 pub const MAX_REQUEST_BYTES: u64 = 32 << 20;
 pub const MAX_REPLY_BYTES: u64 = 2 << 30;
 
+/// A daemon outlives an upgrade of the command. This way out needs only [`Request::Stop`], so
+/// that request and its reply never change.
+pub const OTHER_VERSION: &str =
+    "if Cenote was upgraded, export the pool and import it again to start the new daemon";
+
 pub type Reply<T> = Result<T, String>;
 
 /// What a command sends: a [`Request`], or a reference to one.
@@ -166,6 +171,14 @@ pub fn receive_next<T: DeserializeOwned>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_version_can_stop_a_daemon() {
+        let line = r#"{"invocation":{"id":1,"line":""},"request":{"Stop":{"destroy":false,"force":true}}}"#;
+        let call: Call = serde_json::from_str(line).unwrap();
+        assert_eq!(call.request, Request::Stop { destroy: false, force: true });
+        assert_eq!(serde_json::to_string(&call).unwrap(), line);
+    }
 
     #[test]
     fn only_a_whole_message_within_the_limit_arrives() {

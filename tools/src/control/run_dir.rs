@@ -15,6 +15,8 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::{host, paths};
 
+const SYSTEM_FOLDER: &str = "/run/cenote";
+
 pub struct RunDir {
     handle: File,
     path: PathBuf,
@@ -35,6 +37,11 @@ impl RunDir {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether it is root's usual one, whose pools follow the machine's boot and shutdown.
+    pub fn is_system(&self) -> bool {
+        self.path == paths::resolve(Path::new(SYSTEM_FOLDER))
     }
 
     fn entry(&self, pool: &str, ending: &str) -> PathBuf {
@@ -141,7 +148,7 @@ fn location() -> PathBuf {
     // `su` can leave another user's session folder in the environment.
     let owned = |dir: &PathBuf| fs::metadata(dir).is_ok_and(|dir| dir.uid() == uid);
     variable(RunDir::VARIABLE).unwrap_or_else(|| match variable("XDG_RUNTIME_DIR").filter(owned) {
-        _ if uid == 0 => "/run/cenote".into(),
+        _ if uid == 0 => SYSTEM_FOLDER.into(),
         Some(session) => session.join("cenote"),
         None => format!("/tmp/cenote-{uid}").into(),
     })

@@ -48,6 +48,13 @@ pub enum Export {
     },
 }
 
+impl Export {
+    /// An NVMe export takes any free device number, so it waits for those that have their own.
+    pub fn starts_last(&self) -> bool {
+        matches!(self, Self::Nvme { .. })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {

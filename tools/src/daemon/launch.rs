@@ -6,14 +6,21 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::{Orders, serve};
+use super::life::serve;
+use super::open::Orders;
 use crate::control::RunDir;
 use crate::control::protocol::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply};
 use crate::text;
+
+/// Units stop in the reverse of this order: ordinary services, the unit that exports, the daemon
+/// if that has left it running, and then the filesystems that hold image files.
+const SCOPE_PROPERTIES: [&str; 3] =
+    ["Before=basic.target cenote-export.service", "After=local-fs.target", "TimeoutStopSec=10min"];
 
 /// Returns a message for each failed mount. In the foreground, it returns only to fail.
 pub fn start(orders: Orders, run_dir: &RunDir, foreground: bool) -> Result<Vec<String>> {
@@ -24,8 +31,7 @@ pub fn start(orders: Orders, run_dir: &RunDir, foreground: bool) -> Result<Vec<S
     // Whoever waits for the end of a pipe or a lock that we inherited must not wait for the daemon.
     close_fds::set_fds_cloexec(3, &[]);
     let (ours, theirs) = UnixStream::pair()?;
-    let mut daemon = Command::new(std::env::current_exe()?)
-        .arg0("cenote")
+    let mut daemon = daemon_command(&orders.pool, run_dir)?
         .args(["daemon", &orders.pool])
         .env(RunDir::VARIABLE, run_dir.path())
         .stdin(OwnedFd::from(theirs))
@@ -43,6 +49,30 @@ pub fn start(orders: Orders, run_dir: &RunDir, foreground: bool) -> Result<Vec<S
             bail!("the daemon ended while starting ({status}; {error}); see {log}")
         }
     }
+}
+
+/// Under systemd, the machine's pools each get a scope. Left in the caller's session or service, a
+/// daemon would end with that, and at shutdown before the programs that use its pool.
+fn daemon_command(pool: &str, run_dir: &RunDir) -> Result<Command> {
+    let program = std::env::current_exe()?;
+    let in_scope = || {
+        let mut command = Command::new("systemd-run");
+        command.args(["--scope", "--quiet", "--collect", "--slice=system.slice"]);
+        command.arg(format!("--description=Cenote pool {pool}"));
+        command.args(SCOPE_PROPERTIES.map(|property| format!("--property={property}")));
+        command
+    };
+    // A container or a chroot may see systemd's folder, and yet be refused a scope.
+    let grants_scopes = || in_scope().arg("true").output().is_ok_and(|run| run.status.success());
+    let mut command;
+    if run_dir.is_system() && Path::new("/run/systemd/system").exists() && grants_scopes() {
+        command = in_scope();
+        command.arg(program);
+    } else {
+        command = Command::new(program);
+        command.arg0("cenote");
+    }
+    Ok(command)
 }
 
 /// The other side of [`start`].

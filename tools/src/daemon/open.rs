@@ -40,6 +40,7 @@ pub enum Task {
         rewind: bool,
         discard_log: bool,
         mount: bool,
+        serve: bool,
     },
 }
 
@@ -85,7 +86,7 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             made.keep();
             Ok((service, Vec::new()))
         }
-        Task::Import { id, devices, rename, rewind, discard_log, mount } => {
+        Task::Import { id, devices, rename, rewind, discard_log, mount, serve } => {
             if mount {
                 cenote_fuse::check_available()?;
             }
@@ -110,6 +111,8 @@ pub(super) fn open(orders: Orders, run_dir: &Arc<RunDir>) -> Result<(Service, Ve
             let mut problems = Vec::from_iter(cleared.err().map(|error| error.to_string()));
             if mount {
                 problems.extend(service.mount_all()?);
+            }
+            if serve {
                 problems.extend(service.with_exports(|exports| Ok(exports.restore()))?);
             }
             Ok((service, problems))

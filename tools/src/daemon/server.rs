@@ -4,12 +4,13 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread::{self, Scope};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::caller::{self, Caller, reply};
+use super::recorder::Recorder;
 use super::service::Service;
 use super::{datasets, destroy, versions};
-use crate::control::protocol::{self, Call, MAX_REQUEST_BYTES, Request};
+use crate::control::protocol::{self, Call, MAX_REQUEST_BYTES, OTHER_VERSION, Request};
 use crate::host;
 
 /// How long a peer may keep a thread waiting for its request, or for room to reply.
@@ -50,7 +51,13 @@ fn admit(stream: &UnixStream) -> Result<(u32, Call)> {
         peer.is_root() || peer.as_raw() == host::owner().uid,
         "permission denied: only root and the user who imported the pool may command it"
     );
-    Ok((peer.as_raw(), protocol::receive(stream, MAX_REQUEST_BYTES)?))
+    let call = protocol::receive(stream, MAX_REQUEST_BYTES).map_err(|error| {
+        let version = env!("CARGO_PKG_VERSION");
+        anyhow!(
+            "the daemon, of version {version}, cannot read the request ({error}); {OTHER_VERSION}"
+        )
+    })?;
+    Ok((peer.as_raw(), call))
 }
 
 fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
@@ -66,7 +73,11 @@ fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
         }
         Request::Sync => reply(stream, engine.sync().map_err(Into::into)),
         Request::History => reply(stream, Ok(engine.history())),
-        Request::Device(request) => reply(stream, service.keeper.carry_out(request)),
+        Request::Device(request) => {
+            let outcome = service.keeper.carry_out(request);
+            service.recorder.iter().for_each(Recorder::follow_devices);
+            reply(stream, outcome);
+        }
         Request::SetAutotrim(on) => reply(stream, service.set_autotrim(on)),
         Request::SetCacheSize(size) => reply(stream, service.set_cache_size(size)),
         Request::Create { name, parents, settings } => {

@@ -17,6 +17,7 @@ use super::exports::Exports;
 use super::history::History;
 use super::mountpoints::remove_implied_folder;
 use super::mounts::{Mounts, Placement};
+use super::recorder::Recorder;
 use crate::control::RunDir;
 use crate::control::protocol::{PoolReport, StatsReport};
 use crate::properties::{AUTOTRIM, CACHE_SIZE, CacheSize, PoolSettings};
@@ -28,6 +29,7 @@ pub(super) struct Service {
     pub history: History,
     pub log: Option<String>,
     pub keeper: Keeper,
+    pub recorder: Option<Recorder>,
     started: Instant,
     run_dir: Arc<RunDir>,
     cache_size: Mutex<CacheSize>,
@@ -66,6 +68,7 @@ impl Service {
             keeper: Keeper::new(engine.clone(), devices),
             engine,
             log: None,
+            recorder: None,
             started: Instant::now(),
             run_dir: run_dir.clone(),
             cache_size: Mutex::new(stored.unwrap_or_default()),
@@ -159,6 +162,7 @@ impl Service {
         mounts.vacate(&mounts.paths(|_| true), force)?;
         self.engine.dataset(&pool.name).iter().for_each(remove_implied_folder);
 
+        self.recorder.iter().for_each(Recorder::record);
         decided();
         let Running { exports, workers, .. } = running.take().context(STOPPING)?;
         exports.stop(suspended);

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use cenote_pool::MemberState;
 
+use super::recorder::Recorder;
 use super::service::Service;
 use crate::control::devices::DeviceRequest;
 use crate::devices::members;
@@ -38,6 +39,7 @@ impl Watch {
         loop {
             std::thread::sleep(PERIOD);
             self.look(service);
+            service.recorder.iter().for_each(Recorder::follow_devices);
         }
     }
 

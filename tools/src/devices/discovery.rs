@@ -87,7 +87,7 @@ pub fn identify(path: &Path) -> Result<Option<Identity>> {
 }
 
 /// Regular files and block devices, each once however many names it has.
-fn candidates(places: &[PathBuf]) -> Result<Vec<PathBuf>> {
+pub fn candidates(places: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut names = Vec::new();
     for place in places {
         let unusable = || format!("cannot look in '{}'", place.display());

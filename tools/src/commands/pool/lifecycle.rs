@@ -10,6 +10,7 @@ use serde_json::json;
 use super::listing::POOLS;
 use crate::cli::pool::{Create, Import, Search};
 use crate::control::Client;
+use crate::control::known::KnownPools;
 use crate::daemon::{self, Orders, Task};
 use crate::devices::discovery::{Found, Survey};
 use crate::devices::fresh::{Intake, Plan};
@@ -32,9 +33,20 @@ pub fn create(client: &Client, arguments: &Create) -> Result<()> {
         root_settings: properties::for_dataset(&root_settings)?,
     };
     let settings = PoolSettings::parse(&arguments.pool_settings, false)?;
+    start(client, pool, settings, task, arguments.attachment.foreground).map(drop)
+}
+
+/// Returns a message for each failed mount.
+pub fn start(
+    client: &Client,
+    pool: &str,
+    settings: PoolSettings,
+    task: Task,
+    foreground: bool,
+) -> Result<Vec<String>> {
     let orders =
-        Orders { pool: pool.clone(), settings, task, invocation: client.invocation.clone() };
-    daemon::start(orders, &client.run_dir, arguments.attachment.foreground).map(drop)
+        Orders { pool: pool.to_owned(), settings, task, invocation: client.invocation.clone() };
+    daemon::start(orders, &client.run_dir, foreground)
 }
 
 fn validate_new_name(name: &str) -> Result<()> {
@@ -66,13 +78,21 @@ pub fn import(client: &Client, wanted: &str, arguments: &Import) -> Result<()> {
         rewind: arguments.rewind,
         discard_log: arguments.discard_log,
         mount: !arguments.no_mount,
+        serve: !arguments.no_mount,
     };
-    let orders =
-        Orders { pool: pool.clone(), settings, task, invocation: client.invocation.clone() };
-    let problems = daemon::start(orders, &client.run_dir, arguments.attachment.foreground)?;
+    let problems = start(client, pool, settings, task, arguments.attachment.foreground)?;
     if rename && client.has_died(&identity.pool_name) {
-        export(client, &identity.pool_name, true)?;
+        export(client, &identity.pool_name, true, true)?;
     }
+    report_import(client, pool, &problems, settings.read_only)
+}
+
+pub fn report_import(
+    client: &Client,
+    pool: &str,
+    problems: &[String],
+    is_rescue: bool,
+) -> Result<()> {
     if client.status(pool)?.status.pool.health != Health::Online {
         text::warn(&format!(
             "'{pool}' has devices that are missing or catching up; see `cenote pool status {pool}`"
@@ -82,7 +102,7 @@ pub fn import(client: &Client, wanted: &str, arguments: &Import) -> Result<()> {
     if !problems.is_empty() {
         text::warn("Import was successful, but unable to mount some datasets");
         // A rescue expects to find only part of the pool.
-        ensure!(settings.read_only, text::Exit::Quietly(1));
+        ensure!(is_rescue, text::Exit::Quietly(1));
     }
     Ok(())
 }
@@ -130,21 +150,38 @@ fn describe(Found { identity, devices }: &Found) -> String {
     )
 }
 
-pub fn export(client: &Client, pool: &str, force: bool) -> Result<()> {
-    match stop(client, pool, false, force) {
+pub fn export(client: &Client, pool: &str, force: bool, keep: bool) -> Result<()> {
+    let warnings = match client.stop(pool, false, force) {
         // Claiming the name keeps an import from starting in the middle.
-        Err(_) if force && client.has_died(pool) => {
+        Err(_) if force && (client.has_died(pool) || is_awaited(client, pool)?) => {
             let claim = client.run_dir.claim(pool)?;
             ensure!(claim.is_some(), "it has just been imported again");
             daemon::clear_dead_mounts(&client.run_dir, pool)?;
-            Ok(client.run_dir.release(pool)?)
+            client.run_dir.release(pool)?;
+            Vec::new()
         }
-        outcome => outcome,
+        outcome => outcome?,
+    };
+    if !keep {
+        KnownPools::of(&client.run_dir).forget(pool)?;
     }
+    require_clean_exit(warnings)
 }
 
-pub fn stop(client: &Client, pool: &str, destroy: bool, force: bool) -> Result<()> {
-    match client.stop(pool, destroy, force)?.pop() {
+/// Whether only its record for the next boot is left.
+fn is_awaited(client: &Client, pool: &str) -> Result<bool> {
+    let is_imported = client.run_dir.pools()?.iter().any(|name| name == pool);
+    Ok(!is_imported && KnownPools::of(&client.run_dir).contains(pool))
+}
+
+pub fn destroy(client: &Client, pool: &str, force: bool) -> Result<()> {
+    let warnings = client.stop(pool, true, force)?;
+    KnownPools::of(&client.run_dir).forget(pool)?;
+    require_clean_exit(warnings)
+}
+
+fn require_clean_exit(mut warnings: Vec<String>) -> Result<()> {
+    match warnings.pop() {
         Some(failure) => bail!("the daemon has exited, but {failure}"),
         None => Ok(()),
     }

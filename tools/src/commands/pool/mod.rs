@@ -1,5 +1,6 @@
 //! `cenote pool VERB`.
 
+mod boot;
 mod check;
 mod devices;
 mod history;
@@ -28,15 +29,19 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
         Command::Create(arguments) => lifecycle::create(client, &arguments)
             .with_context(|| format!("cannot create '{}'", arguments.pool)),
-        Command::Destroy { force, pool } => lifecycle::stop(client, &pool, true, force)
+        Command::Destroy { force, pool } => lifecycle::destroy(client, &pool, force)
             .with_context(|| format!("cannot destroy '{pool}'")),
         Command::Import(arguments) => match &arguments.pool {
             Some(pool) => lifecycle::import(client, pool, &arguments)
                 .with_context(|| format!("cannot import '{pool}'")),
+            None if arguments.known => {
+                let patience = arguments.wait.unwrap_or_default();
+                boot::import_known(client, &arguments.search.places, patience)
+            }
             None => lifecycle::show_importable(client, &arguments.search, arguments.json),
         },
-        Command::Export { force, pools, .. } => {
-            client.each_pool(&pools, "export", |pool| lifecycle::export(client, pool, force))
+        Command::Export { force, keep, pools, .. } => {
+            client.each_pool(&pools, "export", |pool| lifecycle::export(client, pool, force, keep))
         }
         Command::List { format, verbose, columns, pools } => {
             listing::list(client, &pools, &columns, format, verbose)

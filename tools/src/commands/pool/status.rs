@@ -108,6 +108,11 @@ fn damaged_name(damage: &Damage, mounts: &[MountReport]) -> String {
     escape(place) + &escape(path)
 }
 
+/// The daemon keeps a deleted image file open, so nothing else shows the loss until an export.
+fn has_left_its_path(member: &MemberStatus) -> bool {
+    member.state == MemberState::Online && matches!(std::fs::exists(&member.path), Ok(false))
+}
+
 fn config(pool: &PoolStatus, by_id: bool) -> String {
     let labels = ["name", "state"].map(|title| (title, Align::Left));
     let counts = ["read", "write", "cksum"].map(|title| (title, Align::Right));
@@ -124,7 +129,8 @@ fn config(pool: &PoolStatus, by_id: bool) -> String {
         }
         let cells =
             label(depth, node).into_iter().chain(node.errors().map(|count| count.to_string()));
-        table.push(cells.chain(node.note.iter().map(|note| format!("({note})"))));
+        let gone = node.member.is_some_and(has_left_its_path).then_some("gone from this path");
+        table.push(cells.chain(node.note.as_deref().or(gone).map(|note| format!("({note})"))));
     }
     if !pool.spares.is_empty() {
         table.push(["spares".to_owned()]);

@@ -81,8 +81,7 @@ impl Exports {
                 Err(error) => failures.push((name, error)),
             }
         }
-        // An NVMe export takes any free device number, so it waits for those that have their own.
-        wanted.sort_by_key(|(_, export)| matches!(export, Export::Nvme { .. }));
+        wanted.sort_by_key(|(_, export)| export.starts_last());
         for (name, export) in wanted {
             failures.extend(self.serve(&name, export).err().map(|error| (name, error)));
         }
