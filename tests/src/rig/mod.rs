@@ -63,6 +63,7 @@ pub fn binary() -> PathBuf {
 
 pub struct Rig {
     dir: TempDir,
+    binary: Option<PathBuf>,
     environment: Vec<(String, String)>,
 }
 
@@ -77,7 +78,7 @@ impl Default for Rig {
             .tempdir_in(parent)
             .expect("the target folder is writable");
         fs::create_dir(dir.path().join("devices")).expect("the rig's folder is writable");
-        Self { dir, environment: Vec::new() }
+        Self { dir, binary: None, environment: Vec::new() }
     }
 }
 
@@ -98,6 +99,11 @@ impl Rig {
     /// Sets a variable for every later command, and so for the daemons they start.
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.environment.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// Runs an installed `cenote` in place of the one that was built with the tests.
+    pub fn set_binary(&mut self, path: impl Into<PathBuf>) {
+        self.binary = Some(path.into());
     }
 
     pub fn dir(&self) -> &Path {
@@ -122,7 +128,7 @@ impl Rig {
 
     /// `cenote` with the words of `line` as its arguments.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = self.program(binary());
+        let mut command = self.program(self.binary.clone().unwrap_or_else(binary));
         command.args(line.split_whitespace());
         command
     }

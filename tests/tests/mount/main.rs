@@ -20,5 +20,6 @@ mod programs;
 mod pushing;
 mod round_trips;
 mod sandbox;
+mod shipping;
 mod versions;
 mod volumes;

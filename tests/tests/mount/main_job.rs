@@ -31,7 +31,7 @@ const GATHER: &str = r#"
 "#;
 
 /// Part of `/usr/share`, a git checkout and a model's weights, gathered once.
-static CORPUS: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static CORPUS: LazyLock<PathBuf> = LazyLock::new(|| {
     let corpus = target_dir().join(if *LONG { "corpus-long" } else { "corpus" });
     if !corpus.exists() {
         let mut rig = Rig::default();
@@ -94,6 +94,16 @@ fn main_job(rig: &Rig, shape: Shape, backend: Option<&str>) {
     assert_same_tree(&CORPUS, &rig.path("v1"));
     assert_same_tree(&rig.path("expected"), &rig.path("tank/data"));
     rig.finish();
+}
+
+/// As root, and then as an ordinary user.
+pub fn with_installed(binary: &str) {
+    let [mut first, mut second] = [Rig::default(), Rig::default()];
+    first.set_binary(binary);
+    main_job(&first, Shape::MIRROR, None);
+    second.set_binary(binary);
+    give_to_nobody(&second);
+    as_nobody(&second, || main_job(&second, Shape::MIRROR, None));
 }
 
 #[test]

@@ -40,13 +40,13 @@ pub fn with_own_mounts(rig: &Rig, test: impl FnOnce() + Send) {
     });
 }
 
-/// With a `/dev` that holds only `null` and, if `fuse`, a `fuse` that is open to all.
+/// With a `/dev` that holds only `null`, `urandom` and, if `fuse`, a `fuse` that is open to all.
 pub fn with_own_devices(rig: &Rig, fuse: bool, test: impl FnOnce() + Send) {
     with_own_mounts(rig, || {
-        let nodes =
-            ["/dev/null", "/dev/fuse"].map(|path| (path, fs::metadata(path).unwrap().rdev()));
+        let nodes = ["/dev/null", "/dev/urandom", "/dev/fuse"]
+            .map(|path| (path, fs::metadata(path).unwrap().rdev()));
         cover("/dev".as_ref());
-        for (path, number) in nodes.into_iter().take(1 + usize::from(fuse)) {
+        for (path, number) in nodes.into_iter().take(2 + usize::from(fuse)) {
             mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), number).unwrap();
             fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
         }
@@ -102,6 +102,6 @@ fn open_the_way_to(dir: &Path) {
     }
 }
 
-fn cover(dir: &Path) {
+pub fn cover(dir: &Path) {
     mount::mount("tmpfs", dir, "tmpfs", MountFlags::empty(), c"mode=755").unwrap();
 }

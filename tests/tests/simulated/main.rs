@@ -1,4 +1,4 @@
-//! The engine on simulated disks. `docs/testing.md` says how to run more of each suite.
+//! The engine on simulated disks. `docs/contributing.md` says how to run more of each suite.
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail it by panicking")]
 
