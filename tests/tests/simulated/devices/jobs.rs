@@ -216,7 +216,7 @@ fn a_rebalance_of_a_full_pool_has_the_room_to_finish() {
         (from..).find(|at: &usize| bench.files.put(&at.to_string(), &small(*at)).is_err()).unwrap()
     };
     let files = fill(0);
-    let is_deleted = |number: &usize| number % 9 == 0;
+    let is_deleted = |number: &usize| number.is_multiple_of(9);
     (0..files).filter(is_deleted).for_each(|at| bench.files.delete(&at.to_string()).unwrap());
     bench.engine.sync().unwrap();
     bench.engine.rebalance().unwrap();
