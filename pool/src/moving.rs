@@ -32,7 +32,7 @@ pub enum MoveStep {
     },
     /// Writes to the segment are in flight. A commit waits for them.
     Draining,
-    /// This segment has a row that does not add up. It is left where it is.
+    /// This segment has a row that parity does not vouch for. It is left where it is.
     Doubted(Run),
     /// All that remains is [`Pool::finish_move`].
     Ready,
@@ -54,8 +54,7 @@ pub struct Move {
     done: usize,
 }
 
-/// Whether a segment's rows can be checked. Columns that are being given up for good need not be:
-/// nothing could ever be repaired from them.
+/// Whether a segment's rows can be checked: by parity or, if only leaving members are out, by a walk.
 fn can_be_checked(roster: &Roster, segment: &Segment) -> bool {
     let absent = roster.columns(segment, |member| !member.is_online());
     (absent.count_ones() as usize) < segment.layout.parity()
@@ -128,6 +127,12 @@ impl Pool {
     pub fn bytes_to_move(&self, goal: Goal) -> u64 {
         let candidates = self.store.allocator.lock().candidates(goal);
         candidates.iter().map(|candidate| candidate.busy_sectors * SECTOR).sum()
+    }
+
+    /// Notes that a walk has found all of a doubted segment sound, so that it can be moved without
+    /// the columns of a leaving member that is out.
+    pub fn note_verified(&self, segment: Run) {
+        self.store.allocator.lock().note_verified(segment.start);
     }
 
     /// Hands a move that is ready to the next commit.

@@ -1,5 +1,6 @@
-//! Repairs the segments that a move would not copy. Only the trees have the sums that can tell
-//! which column of a row is wrong, so this walks them all, and reads what lies in those segments.
+//! Verifies and repairs the segments that a move would not copy. Only the trees have the sums that
+//! can stand in for parity, or tell which column of a row is wrong. So this walks them all, and
+//! reads what lies in those segments.
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,8 @@ struct Doubt {
     repairs: u32,
     /// It has not been repaired since a move last handed it back.
     is_open: bool,
+    /// The repair under way has left something in it wrong.
+    is_unsound: bool,
 }
 
 struct Repair {
@@ -34,7 +37,6 @@ pub(super) struct Doubts {
 
 impl Doubts {
     pub fn add(&mut self, segment: Run) {
-        tracing::warn!(address = segment.start.0, "a segment has a row that does not add up");
         self.segments.entry(segment).or_default().is_open = true;
     }
 
@@ -57,6 +59,11 @@ impl Shared {
         let mut regions = Regions::default();
         doubts.repairable().for_each(|(&segment, _)| regions.add(segment));
         if !regions.is_empty() {
+            let segments = doubts.repairable().count();
+            tracing::warn!(
+                segments,
+                "parity does not vouch for some data; checking it by its sums"
+            );
             doubts.repair = Some(self.repair_of(regions)?);
         }
         Ok(doubts.repair.is_some())
@@ -81,14 +88,18 @@ impl Shared {
         };
         if self.walk_step(step, position, verify).is_none() && !self.reclaim_step()? {
             self.settle_walk(suspects)?;
-            let mut again = Regions::default();
+            let (unsound, mut again) = (suspects.unsound(), Regions::default());
             suspects.end_pass(&mut again);
-            doubts.repair = (!again.is_empty()).then(|| self.repair_of(again)).transpose()?;
-            if doubts.repair.is_none() {
-                for (_, doubt) in doubts.repairable() {
-                    *doubt = Doubt { repairs: doubt.repairs + 1, is_open: false };
+            for (&segment, doubt) in doubts.repairable() {
+                doubt.is_unsound |= unsound.overlaps(segment);
+                if again.is_empty() {
+                    if !doubt.is_unsound {
+                        self.pool.note_verified(segment);
+                    }
+                    *doubt = Doubt { repairs: doubt.repairs + 1, ..Doubt::default() };
                 }
             }
+            doubts.repair = (!again.is_empty()).then(|| self.repair_of(again)).transpose()?;
         }
         Ok(true)
     }

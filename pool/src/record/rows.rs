@@ -189,12 +189,14 @@ impl<'a> Rows<'a> {
 /// The sectors of some runs of one segment, back to back, if parity vouches for all their rows.
 ///
 /// A row that adds up vouches for itself as long as one parity column was left over to check with.
-/// With none left over it is believed only if nothing better can ever be had: the layout has no
-/// parity, or the columns that it lacks are on members that are being given up.
+/// With none left over it is believed only if the layout has no parity, or if the columns that it
+/// lacks are on leaving members and a walk has found nothing that they could repair.
 pub(crate) fn read_vouched(store: &Store, segment: &Arc<Segment>, runs: &[Run]) -> Option<Buffer> {
+    let is_verified = store.allocator.lock().is_verified(segment.base);
     let rows =
         Rows::load(store, runs.iter().map(|&run| (segment.clone(), run)).collect(), Ask::Online);
-    let given_up = rows.roster.columns(segment, |member| member.is_leaving && !member.is_online());
+    let is_given_up = |member: &Member| is_verified && member.is_leaving && !member.is_online();
+    let given_up = rows.roster.columns(segment, is_given_up);
     let is_vouched = |state: &RowState| {
         let has_check = (state.unread.count_ones() as usize) < segment.layout.parity();
         state.is_whole && (has_check || state.unread == given_up)

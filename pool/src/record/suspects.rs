@@ -25,6 +25,8 @@ struct Waiting {
     /// Where the rows are that there was no room for. They are the highest, so a pass over these
     /// regions always leaves fewer.
     forgotten: Regions,
+    /// Where the records are that could not be repaired.
+    lost: Regions,
 }
 
 pub struct Suspects {
@@ -55,10 +57,22 @@ impl Suspects {
         regions
     }
 
+    /// Where this pass has left anything wrong: those rows, and the records that are lost.
+    pub fn unsound(&self) -> Regions {
+        let mut regions = self.regions();
+        regions.add_all(&self.waiting.lock().lost);
+        regions
+    }
+
+    /// Takes a run in its segment's own addresses.
+    pub(super) fn note_lost(&self, run: Run) {
+        self.waiting.lock().lost.add(run);
+    }
+
     /// Ends a pass. Adds the rows that were forgotten to `again`, and counts the others that are
     /// still waiting outside it, which another pass would not help.
     pub fn end_pass(&self, again: &mut Regions) -> usize {
-        let Waiting { rows, forgotten } = std::mem::take(&mut *self.waiting.lock());
+        let Waiting { rows, forgotten, .. } = std::mem::take(&mut *self.waiting.lock());
         again.add_all(&forgotten);
         rows.keys().filter(|&&start| !again.overlaps(first_sector(start))).count()
     }

@@ -148,6 +148,9 @@ impl Verification {
             let chunk = &self.pointers[chunk.clone()];
             let pointers: Vec<_> = chunk.iter().map(|(_, pointer)| pointer).collect();
             let lost = examine(store, &pointers, Some(suspects), |_, _| {});
+            let runs = lost.iter().flat_map(|&index| pointers[index].runs.iter().copied());
+            let places = runs.filter_map(|run| store.resolve([run]).ok()).flatten();
+            places.for_each(|place| suspects.note_lost(place.run));
             self.lost.lock().extend(lost.into_iter().map(|index| chunk[index].0));
         }
     }

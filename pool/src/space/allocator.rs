@@ -87,6 +87,7 @@ impl Allocator {
                     Arc::new(Segment { layout: entry.layout, columns, ..*space.segment });
             }
             space.is_misplaced = roster.is_misplaced(&space.segment, group);
+            space.is_verified = false;
             map.segments.insert(space.segment.base, space.segment.clone());
         }
         self.ledger.extents = extents;

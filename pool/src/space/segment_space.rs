@@ -58,6 +58,8 @@ pub(super) struct SegmentSpace {
     pub is_misplaced: bool,
     /// By a move or a discard.
     pub is_held: bool,
+    /// Since the members last changed, a walk has found that all its records match their sums.
+    pub is_verified: bool,
     /// When sectors were last freed, unless it has been discarded since.
     pub freed_rounds_ago: Option<usize>,
 }
@@ -75,6 +77,7 @@ impl SegmentSpace {
             writers: 0,
             is_misplaced: false,
             is_held: false,
+            is_verified: false,
             freed_rounds_ago: None,
         }
     }

@@ -134,6 +134,17 @@ impl Allocator {
         Some(space.own_runs(false).into_iter().chain(guests).collect())
     }
 
+    /// Only a misplaced segment stays as a walk found it, since it takes no writes.
+    pub fn note_verified(&mut self, base: SectorAddr) {
+        if let Some(space) = self.spaces.get_mut(&base) {
+            space.is_verified = space.is_misplaced;
+        }
+    }
+
+    pub fn is_verified(&self, base: SectorAddr) -> bool {
+        self.spaces[&base].is_verified
+    }
+
     /// Undoes a claim.
     pub fn abandon(&mut self, base: SectorAddr, copied: &[Copied]) {
         copied.iter().for_each(|copied| self.release(copied.targets()));

@@ -1,7 +1,7 @@
 //! Moves, scrubs and trims: how they stop, go on, and keep clear of damage.
 
 use cenote_engine::{Error, JobKind, JobState, PoolError};
-use cenote_pool::{Change, GroupSpec, MemberStatus};
+use cenote_pool::{Change, GroupSpec, MemberState, MemberStatus};
 use cenote_tests::sim::{Count, Rot};
 
 use super::{content, layout};
@@ -72,6 +72,36 @@ fn a_group_is_not_removed_without_the_offline_member_that_could_repair_it() {
     assert!(refusal.to_string().contains("being removed"), "{refusal}");
     bench.finish(JobKind::Remove);
     bench.assert_files(0..40);
+}
+
+#[test]
+fn a_member_that_fails_while_it_leaves_is_given_up_only_if_nothing_needs_it() {
+    for shape @ (data, parity) in [MIRROR, (3, 1)] {
+        for has_rot in [false, true] {
+            let bench = Bench::growable(shape, data + parity + usize::from(data == 1));
+            bench.write_files(0..40);
+            let mut sectors =
+                (0..10).flat_map(|sector| bench.locate(&content(20)[sector * 4 * KIB..]));
+            let (rotten, at) = sectors.next().unwrap();
+            let (leaving, _) = sectors.find(|place| place.0 != rotten).unwrap();
+            bench.change(Change::Remove(bench.members()[leaving].id)).unwrap();
+            bench.disks.unplug(leaving);
+            bench.write_files(40..41);
+            assert_eq!(bench.members()[leaving].state, MemberState::Faulted);
+            if has_rot {
+                assert_eq!(bench.disks.rot(rotten, [at], Rot::Garbage), 1);
+                bench.run_jobs();
+                let job = bench.job(JobKind::Remove);
+                assert!(matches!(job.state, JobState::Blocked(_)), "{job:?}");
+                assert!(job.done_bytes * 2 > job.total_bytes, "what is sound has moved: {job:?}");
+                bench.disks.plug_in(leaving);
+                bench.engine.clear(None).unwrap();
+            }
+            bench.finish(JobKind::Remove);
+            bench.assert_files(0..41);
+            bench.assert_survives(&[leaving, rotten]);
+        }
+    }
 }
 
 #[test]
