@@ -1,6 +1,6 @@
 //! Renames datasets, and promotes clones.
 
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, Overdrafts};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::catalogue::DatasetId;
@@ -72,10 +72,12 @@ impl Engine {
                     catalogue.full_name(origin)
                 )));
             }
-            let donor = catalogue.full_name(catalogue.record(origin).parent);
-            catalogue.require_short_names(&moving, &donor, name)?;
-            catalogue.promote(clone, origin);
-            Ok(())
+            let donor = catalogue.record(origin).parent;
+            catalogue.require_short_names(&moving, &catalogue.full_name(donor), name)?;
+            let before = Overdrafts::new(catalogue, self.shared.available_bytes());
+            catalogue.promote(clone, origin, &moving);
+            let outcome = before.require_no_worse(catalogue, None);
+            outcome.inspect_err(|_| catalogue.promote(donor, origin, &moving))
         })
     }
 }

@@ -9,10 +9,10 @@ use cenote_pool::Txg;
 
 pub(crate) use create::initial_properties;
 
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, Overdrafts};
 use crate::commit::Turn;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::catalogue::DatasetId;
 use crate::format::dataset::{DatasetKind, DatasetRecord};
 use crate::reserve::Claim;
@@ -90,25 +90,17 @@ impl Engine {
         id: Option<DatasetId>,
         record: DatasetRecord,
     ) -> Result<DatasetId> {
-        let available = self.shared.available_bytes();
-        let before = catalogue.usage().overdrafts(available);
+        let before = Overdrafts::new(catalogue, self.shared.available_bytes());
         let old = id.map(|id| catalogue.remove(id));
         let id = match id {
             Some(id) => catalogue.put(id, record),
             None => catalogue.add(record),
         };
-        let after = catalogue.usage().overdrafts(available);
-        let worse = after.into_iter().find(|(id, over)| over > before.get(id).unwrap_or(&0));
-        let Some((overdrawn, _)) = worse else { return Ok(id) };
-        let reason = match overdrawn {
-            DatasetId::POOL => "size is greater than available space".to_owned(),
-            _ if overdrawn == id => "size is less than current used or reserved space".to_owned(),
-            _ => format!("out of space under the quota of '{}'", catalogue.full_name(overdrawn)),
-        };
-        catalogue.remove(id);
-        if let Some(old) = old {
-            catalogue.put(id, old);
-        }
-        Err(Error::Rejected(reason))
+        before.require_no_worse(catalogue, Some(id)).map(|()| id).inspect_err(|_| {
+            catalogue.remove(id);
+            if let Some(old) = old {
+                catalogue.put(id, old);
+            }
+        })
     }
 }

@@ -101,9 +101,12 @@ impl Catalogue {
 
     /// Makes the origin, and all that its filesystem had before it, the clone's own. That
     /// filesystem becomes a clone in turn. No history changes, so no deadlist does but in name.
-    pub fn promote(&mut self, clone: DatasetId, origin: DatasetId) {
+    ///
+    /// `marks` are those [through](Self::marks_through) the origin. Promoting the other filesystem
+    /// with the same ones undoes it.
+    pub fn promote(&mut self, clone: DatasetId, origin: DatasetId, marks: &[DatasetId]) {
         let (donor, txg) = self.moment(origin);
-        for id in self.marks_through(origin) {
+        for &id in marks {
             self.update(id, |record| record.parent = clone);
         }
         self.move_deadlists(donor, txg, clone);

@@ -21,7 +21,7 @@ use cenote_pool::Txg;
 pub use doom::Doom;
 pub use names::{Name, RECEIVING_NAME, validate_pool_name};
 pub use properties::{change_properties, normalize_property, parse_record_bytes, without_limits};
-pub use usage::Usage;
+pub use usage::{Overdrafts, Usage};
 
 use crate::format::catalogue::{
     DatasetId, Deadlist, DoomedTree, Properties, SharedRun, encode_properties, encode_scrub,

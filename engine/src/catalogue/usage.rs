@@ -187,7 +187,7 @@ impl Usage<'_> {
     }
 
     /// By how much each dataset is over its quotas, and [`DatasetId::POOL`] over its free space.
-    pub fn overdrafts(&mut self, available_bytes: u64) -> BTreeMap<DatasetId, u64> {
+    fn overdrafts(&mut self, available_bytes: u64) -> BTreeMap<DatasetId, u64> {
         let catalogue = self.catalogue;
         let in_pool = (DatasetId::POOL, self.unspent_bytes().saturating_sub(available_bytes));
         let over = |&id: &DatasetId| {
@@ -200,5 +200,30 @@ impl Usage<'_> {
             (id, excess(Limit::Quota, used).saturating_add(excess(Limit::Refquota, referenced)))
         };
         catalogue.limited.iter().map(over).chain([in_pool]).collect()
+    }
+}
+
+/// How far the limits were exceeded before a change, which may not make that worse.
+pub struct Overdrafts {
+    available_bytes: u64,
+    before: BTreeMap<DatasetId, u64>,
+}
+
+impl Overdrafts {
+    /// `available_bytes` is the pool's, before reservations.
+    pub fn new(catalogue: &Catalogue, available_bytes: u64) -> Self {
+        Self { available_bytes, before: catalogue.usage().overdrafts(available_bytes) }
+    }
+
+    /// `edited` is the dataset whose own limits the change may have set.
+    pub fn require_no_worse(&self, catalogue: &Catalogue, edited: Option<DatasetId>) -> Result<()> {
+        let mut after = catalogue.usage().overdrafts(self.available_bytes).into_iter();
+        let worse = after.find(|(id, over)| over > self.before.get(id).unwrap_or(&0));
+        Err(Error::Rejected(match worse.map(|(id, _)| id) {
+            None => return Ok(()),
+            Some(DatasetId::POOL) => "size is greater than available space".to_owned(),
+            id if id == edited => "size is less than current used or reserved space".to_owned(),
+            Some(id) => format!("out of space under the quota of '{}'", catalogue.full_name(id)),
+        }))
     }
 }

@@ -1,6 +1,6 @@
 //! A full pool and a full quota keep working, and a reservation holds.
 
-use cenote_engine::Error;
+use cenote_engine::{Error, Listing};
 
 use super::*;
 
@@ -179,4 +179,28 @@ fn a_refquota_refuses_a_stream_that_would_pass_it() {
     bench.set("tank/copy", "refquota", MIB).unwrap();
     bench.accept("tank/copy", &stream);
     bench.assert_same("tank/copy@large", &bench, "tank/work@large");
+}
+
+#[test]
+fn a_promotion_past_a_quota_is_refused_and_changes_nothing() {
+    let mut bench = with_history(MIRROR);
+    bench.open(WORK).delete("small").unwrap();
+    bench.snapshot("tank/work@last");
+    bench.create("tank/team");
+    bench.engine.clone_snapshot("tank/work@last", "tank/team/clone", &[]).unwrap();
+    bench.engine.bookmark("tank/work@small", "tank/work#donors").unwrap();
+    bench.engine.bookmark("tank/work@small", "tank/team/clone#own").unwrap();
+    let listing = Listing { depth: usize::MAX, snapshots: true, bookmarks: true };
+    let list = |bench: &Bench| format!("{:?}", bench.engine.list("tank", listing).unwrap());
+    for limited in ["tank/team", "tank/team/clone"] {
+        bench.set(limited, "quota", 256 * KIB).unwrap();
+        let before = list(&bench);
+        let refusal = bench.engine.promote("tank/team/clone").unwrap_err();
+        assert!(refusal.to_string().contains(&format!("quota of '{limited}'")), "{refusal}");
+        assert_eq!(list(&bench), before);
+        bench.set(limited, "quota", MIB).unwrap();
+        bench.crash();
+    }
+    bench.engine.promote("tank/team/clone").unwrap();
+    bench.assert_nothing_leaks();
 }
