@@ -74,6 +74,9 @@ impl Engine {
     pub fn import(backend: Arc<dyn Backend>, env: Env, options: &ImportOptions) -> Result<Self> {
         options.new_name.as_deref().map(validate_pool_name).transpose()?;
         let (pool, root, catalogue) = load(backend, &env, options)?;
+        if let Some(name) = &options.new_name {
+            catalogue.require_short_names(&catalogue.subtree(DatasetId::ROOT), name, name)?;
+        }
         let shared = Arc::new(Shared::new(pool, env, catalogue));
         shared.pool.attach_tier();
         shared.replay(root.replay_after, options.read_only || options.rewind)?;

@@ -171,3 +171,19 @@ fn a_large_stream_that_lacks_one_item_is_refused() {
     }
     assert_eq!(without(None), Ok(()));
 }
+
+#[test]
+fn a_pool_is_not_renamed_so_that_its_datasets_cannot_be_named() {
+    let bench = Bench::working(8 * MIB);
+    let snapshot = "s".repeat(255 - "tank/work@".len());
+    bench.snapshot(&format!("{WORK}@{snapshot}"));
+    bench.engine.export().unwrap();
+    let import_as = |name: &str| {
+        let options =
+            cenote_pool::ImportOptions { new_name: Some(name.into()), ..Default::default() };
+        cenote_engine::Engine::import(bench.disks.fork(), bench.env.clone(), &options)
+    };
+    let refusal = import_as("tanks").map(drop).unwrap_err();
+    assert!(refusal.to_string().contains("longer than 255 bytes"), "{refusal}");
+    import_as("pond").unwrap().open(&format!("pond/work@{snapshot}")).unwrap();
+}
