@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::format::frame;
 use crate::format::label::{End, FIXED_SECTORS, Geometry, Label};
 use crate::format::member::MemberEntry;
-use crate::format::root::{Root, Seal, TablePlace};
+use crate::format::root::{Root, Seal, Session, TablePlace};
 use crate::io::{Backend, Batch, DeviceSlot};
 use crate::members::{Member, Members, Writes};
 use crate::status::Identity;
@@ -39,8 +39,22 @@ impl Survey {
 
     /// Its newest root that users may have written in. Roots after `newest` are being discarded on
     /// purpose.
-    pub fn last_served(&self, newest: Txg) -> Option<&Root> {
+    fn last_served(&self, newest: Txg) -> Option<&Root> {
         self.roots.iter().find(|own| own.has_served() && own.txg <= newest)
+    }
+
+    /// Whether the device holds acknowledged commits that are not in the history of `root`.
+    pub fn has_diverged(&self, entry: &MemberEntry, sessions: &[Session], root: &Root) -> bool {
+        let Some(own) = self.last_served(root.txg) else { return false };
+        let Some(index) = sessions.iter().position(|session| *session == own.session) else {
+            return ![entry.session_id, entry.earlier_session_id].contains(&own.session.id.get());
+        };
+        // The next session skipped the number after the newest root it saw. A root with that number
+        // is harmless if a crash left it unacknowledged; a later one never is.
+        sessions.get(index + 1).is_some_and(|next| {
+            let skipped = Txg(next.first_txg.get().saturating_sub(1));
+            own.txg > skipped || (own.txg == skipped && self.sealed == skipped)
+        })
     }
 
     /// Notes where the member is now, and what it holds.

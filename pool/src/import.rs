@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::format::label::RING_ROOTS;
-use crate::format::member::MemberEntry;
 use crate::format::root::{Root, Session};
 use crate::format::table::Table;
 use crate::headers::{Survey, read_table, survey};
@@ -13,7 +12,6 @@ use crate::members::{Member, Members, Roster};
 use crate::options::{Entropy, ImportOptions, PoolLimits};
 use crate::pool::Pool;
 use crate::status::{Health, PoolState};
-use crate::units::Txg;
 
 impl Pool {
     /// Opens the pool and lets `load` read what the caller needs from it. Nothing is written until
@@ -148,25 +146,6 @@ fn survey_all(backend: &dyn Backend) -> Result<Vec<Survey>> {
     if surveys.is_empty() { Err(Error::NoPool) } else { Ok(surveys) }
 }
 
-/// Whether a member holds acknowledged commits that are not in the history of `root`.
-pub(crate) fn has_diverged(
-    member: &Survey,
-    entry: &MemberEntry,
-    sessions: &[Session],
-    root: &Root,
-) -> bool {
-    let Some(own) = member.last_served(root.txg) else { return false };
-    let Some(index) = sessions.iter().position(|session| *session == own.session) else {
-        return ![entry.session_id, entry.earlier_session_id].contains(&own.session.id.get());
-    };
-    // The next session skipped the number after the newest root it saw. A root with that number
-    // is harmless if a crash left it unacknowledged; a later one never is.
-    sessions.get(index + 1).is_some_and(|next| {
-        let skipped = Txg(next.first_txg.get().saturating_sub(1));
-        own.txg > skipped || (own.txg == skipped && member.sealed == skipped)
-    })
-}
-
 /// Matches devices to the table's members, and refuses a set that cannot be written safely.
 fn assemble(
     surveys: &[Survey],
@@ -178,7 +157,7 @@ fn assemble(
     let mut lagging = Vec::new();
     for entry in &table.members {
         let found = surveys.iter().find(|survey| survey.matches(entry, options.read_only));
-        if let Some(survey) = found.filter(|at| has_diverged(at, entry, &table.sessions, root)) {
+        if let Some(survey) = found.filter(|at| at.has_diverged(entry, &table.sessions, root)) {
             let other = surveys.iter().find(|other| other.roots.contains(root)).unwrap_or(survey);
             return Err(Error::Diverged(survey.path.clone(), other.path.clone()));
         }

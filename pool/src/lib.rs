@@ -3,6 +3,7 @@
 mod bitmap;
 mod buffer;
 mod cache;
+mod cache_devices;
 mod chain;
 mod change;
 mod commit;
@@ -45,11 +46,11 @@ pub use headers::{clear_labels, identify};
 pub use intent_log::LogEntry;
 pub use layout::Layout;
 pub use meter::{Charge, Meter};
-pub use moving::{Move, MoveStep};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};
 pub use pool::{Pool, Space};
 pub use record::{
-    Compression, Encoded, Fetch, Provisional, Regions, Series, Suspects, Verification,
+    Compression, Encoded, Fetch, Move, MoveStep, Provisional, Regions, Series, Suspects,
+    Verification,
 };
 pub use space::{Discards, Goal, Obstacle, Pin};
 pub use status::{

@@ -5,81 +5,24 @@
 //! it. So every entry that a root replays was written to the members that its table names.
 
 mod draft;
+mod order;
 mod rules;
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use self::draft::Draft;
 pub(crate) use self::draft::MIN_EXTENTS;
+pub use self::order::{Change, Order, Transition};
 use crate::error::{Error, Result};
 use crate::format::member::Role;
 use crate::headers::{self, Survey};
-use crate::import::has_diverged;
 use crate::io::DeviceSlot;
 use crate::layout::Layout;
 use crate::members::{Member, Roster};
-use crate::options::{Entropy, GroupSpec};
+use crate::options::Entropy;
 use crate::pool::{Committed, Pool};
-use crate::space::Room;
+use crate::space::{Allocator, Room};
 use crate::units::{SECTOR, Txg};
-
-/// Members are named by id, and groups by number.
-#[derive(Clone, Debug)]
-pub enum Change {
-    Add {
-        groups: Vec<GroupSpec>,
-        spares: Vec<DeviceSlot>,
-    },
-    AddCache(DeviceSlot),
-    /// Log devices mirror each other.
-    AddLog(DeviceSlot),
-    /// All of these, or none.
-    Together(Vec<Self>),
-    /// One more copy for a plain device or a mirror, and one more data column for other layouts. A
-    /// group with more members than columns just gains room.
-    Attach {
-        group: usize,
-        device: DeviceSlot,
-    },
-    /// A side of a mirror, or either half of a replacement, at once.
-    Detach(u64),
-    /// The device, which may be a spare, is filled while the member goes on serving.
-    Replace {
-        member: u64,
-        device: DeviceSlot,
-    },
-    Offline(u64),
-    /// Takes back the member that the device's label names, and may grow it to the device's size.
-    Online {
-        device: DeviceSlot,
-        expand: bool,
-    },
-    /// A group that is left with fewer members than columns narrows.
-    Remove(u64),
-    RemoveGroup(usize),
-    Reshape {
-        group: usize,
-        layout: Layout,
-        devices: Vec<DeviceSlot>,
-    },
-}
-
-/// Changes that the pool's own jobs make.
-#[derive(Clone, Copy, Debug)]
-pub enum Transition {
-    /// Every record that the members who are catching up had missed has been verified.
-    CaughtUp,
-    /// No segment is misplaced any more, even under the root before.
-    Evacuated,
-    /// Leaving members stay, and groups go back to their former layouts.
-    TurnBack,
-}
-
-#[derive(Clone, Copy)]
-pub enum Order<'a> {
-    Change(&'a Change),
-    Transition(Transition),
-}
 
 /// What reservations of space depend on.
 #[derive(Clone, Copy, Debug)]
@@ -154,7 +97,7 @@ impl Pool {
     fn admit(
         &self,
         draft: &Draft<'_>,
-        allocator: &crate::space::Allocator,
+        allocator: &Allocator,
         margins: impl Fn(Measures) -> Margins,
     ) -> Result<Measures> {
         let room = if draft.moves_data {
@@ -278,7 +221,7 @@ impl Pool {
         };
         let member = &roster.members[index];
         if survey.roots[0].txg.max(survey.sealed) > root.txg
-            || has_diverged(&survey, member, &committed.sessions, root)
+            || survey.has_diverged(member, &committed.sessions, root)
         {
             let other = roster.working().find(|other| other.id != member.id).unwrap_or(member);
             return Err(Error::Diverged(survey.path, other.path.clone()));

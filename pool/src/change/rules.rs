@@ -1,7 +1,7 @@
 //! What each change does to the roster, and when it is refused.
 
 use super::draft::{Draft, refuse};
-use super::{Change, Transition};
+use super::order::{Change, Transition};
 use crate::error::{Error, Result};
 use crate::format::member::{GroupEntry, Role};
 use crate::headers::Survey;

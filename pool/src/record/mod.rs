@@ -2,6 +2,7 @@
 
 mod codec;
 mod compress;
+mod moving;
 mod read;
 mod rebuild;
 mod regions;
@@ -15,10 +16,11 @@ mod write;
 
 pub use codec::Encoded;
 pub use compress::Compression;
+pub(crate) use moving::Victim;
+pub use moving::{Move, MoveStep};
 pub use read::Fetch;
 pub(crate) use read::{read_ranges, read_whole};
 pub use regions::Regions;
-pub(crate) use rows::read_vouched;
 pub use series::Series;
 pub use suspects::Suspects;
 pub use verify::Verification;

@@ -191,7 +191,7 @@ impl<'a> Rows<'a> {
 /// A row that adds up vouches for itself as long as one parity column was left over to check with.
 /// With none left over it is believed only if the layout has no parity, or if the columns that it
 /// lacks are on leaving members and a walk has found nothing that they could repair.
-pub(crate) fn read_vouched(store: &Store, segment: &Arc<Segment>, runs: &[Run]) -> Option<Buffer> {
+pub(super) fn read_vouched(store: &Store, segment: &Arc<Segment>, runs: &[Run]) -> Option<Buffer> {
     let is_verified = store.allocator.lock().is_verified(segment.base);
     let rows =
         Rows::load(store, runs.iter().map(|&run| (segment.clone(), run)).collect(), Ask::Online);

@@ -118,7 +118,11 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes sectors that are being moved, and returns where they are.
-    pub fn copy(store: &'a Store, lane: Lane, content: Buffer) -> Result<SmallVec<[Run; 2]>> {
+    pub(super) fn copy(
+        store: &'a Store,
+        lane: Lane,
+        content: Buffer,
+    ) -> Result<SmallVec<[Run; 2]>> {
         let lanes = vec![(lane, Vec::new())];
         let mut writer = Self { store, lanes, expected_sectors: 0, shares_rows: true };
         let runs = writer.place(&Arc::new(content))?;

@@ -9,46 +9,25 @@ use crate::format::frame;
 use crate::format::member::Role;
 use crate::format::region::{REGION_SECTORS, Summary};
 use crate::members::{Member, Members, Reads};
-use crate::pool::Pool;
 use crate::units::{SECTOR, SECTOR_BYTES};
 
 /// How many summaries are read at once. A whole batch without one is where the used regions end.
 const BATCH_REGIONS: u64 = 256;
 
-impl Pool {
-    /// Reads what new cache devices hold, forgets those that have gone, and fits the index into
-    /// half of the cache's budget.
-    pub fn attach_tier(&self) {
-        self.store.tier.attach(&self.store.members, self.cache().budget_bytes());
-        self.cache().trim();
-    }
-
-    pub fn has_tier(&self) -> bool {
-        self.store.tier.is_active()
-    }
-
-    /// Writes what the tier holds only in memory, and stops using devices that have failed.
-    pub fn save_tier(&self) {
-        self.store.tier.detach_lost(&self.store.members);
-        self.store.tier.save(&self.store.members);
-    }
-
-    pub fn tier_stats(&self) -> TierStats {
-        let tier = &self.store.tier;
-        let index = &tier.state.read().index;
+impl Tier {
+    pub fn stats(&self) -> TierStats {
+        let index = &self.state.read().index;
         let regions: u64 = index.devices.values().map(|device| device.capacity).sum();
         TierStats {
-            hit_bytes: tier.hit_bytes.load(Relaxed),
-            miss_bytes: tier.miss_bytes.load(Relaxed),
-            damaged_bytes: tier.damaged_bytes.load(Relaxed),
+            hit_bytes: self.hit_bytes.load(Relaxed),
+            miss_bytes: self.miss_bytes.load(Relaxed),
+            damaged_bytes: self.damaged_bytes.load(Relaxed),
             size_bytes: regions * REGION_SECTORS as u64 * SECTOR,
             used_bytes: index.stored_bytes(),
-            memory_bytes: tier.memory.bytes(),
+            memory_bytes: self.memory.bytes(),
         }
     }
-}
 
-impl Tier {
     /// What a device has in its regions, and what they can hold.
     pub fn space_of(&self, member: usize) -> Option<(u64, u64)> {
         let index = &self.state.read().index;
@@ -56,7 +35,7 @@ impl Tier {
         Some((device.begun * region_bytes, device.capacity * region_bytes))
     }
 
-    fn detach_lost(&self, members: &Members) {
+    pub fn detach_lost(&self, members: &Members) {
         let (state, roster) = (&mut *self.state.write(), members.roster());
         let lost = state.index.devices.keys().filter(|&&at| !roster.members[at].is_working());
         for member in lost.copied().collect::<Vec<_>>() {
@@ -72,7 +51,7 @@ impl Tier {
         self.account(state);
     }
 
-    fn attach(&self, members: &Members, budget_bytes: u64) {
+    pub fn attach(&self, members: &Members, budget_bytes: u64) {
         let _turn = self.attaching.lock();
         self.detach_lost(members);
         self.misses.set_budget(budget_bytes / 16);
