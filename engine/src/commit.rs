@@ -83,6 +83,11 @@ impl Shared {
         Ok(())
     }
 
+    /// Afterwards both protected roots hold every change so far.
+    pub fn commit_twice(&self) -> Result<()> {
+        (0..2).try_for_each(|_| self.commit_through(self.open_txg()))
+    }
+
     /// Makes every change so far durable, without a commit if there is none to make.
     pub fn commit_changes(&self) -> Result<()> {
         let (txg, mut turn) = (self.open_txg(), self.take_turn()?);

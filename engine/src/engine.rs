@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use cenote_pool::io::Backend;
 use cenote_pool::{CacheStats, ImportOptions, Pool, PoolSpec, PoolState, TierStats};
 
-use crate::admin::initial_properties;
-use crate::catalogue::{Catalogue, validate_pool_name};
+use crate::catalogue::{Catalogue, initial_properties, validate_pool_name};
 use crate::env::Env;
 use crate::error::{Error, Result};
 use crate::format::catalogue::{DatasetId, EngineRoot};

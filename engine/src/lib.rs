@@ -1,6 +1,7 @@
 //! Trees, datasets, files, snapshots, the intent log, scrub and check.
 
 mod admin;
+mod budget;
 mod catalogue;
 mod check;
 mod commit;
@@ -21,11 +22,11 @@ mod receive;
 mod reclaim;
 mod report;
 mod reserve;
-mod scrub;
 mod send;
 mod shared;
 mod signals;
 mod stream;
+mod stream_queue;
 mod tree;
 mod types;
 mod volume;
@@ -38,7 +39,6 @@ pub use diff::{Difference, FileChange};
 pub use engine::Engine;
 pub use env::{Clock, Env, Limits};
 pub use error::{Error, Result};
-pub use format::dataset::VolumeShape;
 pub use format::history::HistoryEntry;
 pub use fs::{Credentials, Description, PathRead, Placed, Shortcuts, Visitor};
 pub use fs::{Digest, FileData, Filesystem, fingerprint_of, is_zeros};

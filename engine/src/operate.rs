@@ -2,9 +2,9 @@
 
 use cenote_pool::Pin;
 
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Dataset, Loaded, Prepared, State, Stop, Transaction, View};
 use crate::error::{Error, Result};
-use crate::reserve::Claim;
 use crate::shared::Shared;
 
 impl Shared {

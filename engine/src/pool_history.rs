@@ -1,9 +1,9 @@
 //! Adds to the pool's history, which rides on the next commit and never causes a wait for one.
 
+use crate::budget::Claim;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::history::HistoryEntry;
-use crate::reserve::Claim;
 
 const MAX_TEXT_BYTES: usize = 2048;
 const MAX_HOST_BYTES: usize = 64;

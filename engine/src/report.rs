@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use cenote_pool::{PoolStatus, Txg};
 use serde::{Deserialize, Serialize};
 
-use crate::format::dataset::VolumeShape;
-use crate::types::Timestamp;
+use crate::types::{Timestamp, VolumeShape};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PropertySource {

@@ -12,6 +12,7 @@ use arc_swap::ArcSwap;
 use cenote_pool::{LogMark, Pool, Txg};
 use parking_lot::{Mutex, RwLock};
 
+use crate::budget::Budget;
 use crate::catalogue::{Catalogue, Usage};
 use crate::dataset::{Allowance, Dataset, Meters, Overlay};
 use crate::env::Env;
@@ -21,9 +22,8 @@ use crate::format::dataset::DatasetKind;
 use crate::format::notes::Notes;
 use crate::jobs::Jobs;
 use crate::prefetch::Neighbourhoods;
-use crate::reserve::Budget;
 use crate::signals::Signals;
-use crate::stream::Stream;
+use crate::stream_queue::StreamQueue;
 use crate::types::ObjectId;
 
 /// A transaction group that takes no more changes.
@@ -41,7 +41,7 @@ pub struct Shared {
     pub budget: ArcSwap<Budget>,
     pub meters: Meters,
     pub signals: Signals,
-    pub stream: Stream,
+    pub stream: StreamQueue,
     /// Changes only while every open dataset is locked.
     pub open_txg: AtomicU64,
     pub jobs: Jobs,
@@ -67,7 +67,7 @@ impl Shared {
             budget: ArcSwap::from_pointee(Budget::new(pool.measures(), &env.limits)),
             meters: Meters::default(),
             signals: Signals::default(),
-            stream: Stream::default(),
+            stream: StreamQueue::default(),
             open_txg: pool.next_txg().0.into(),
             jobs: Jobs::new(Notes::decode(&pool.notes()).unwrap_or_default(), &catalogue),
             resize_turn: Mutex::default(),

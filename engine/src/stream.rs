@@ -1,10 +1,8 @@
 //! Compresses, hashes and writes file records: full ones as they arrive, the rest at their commit.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use cenote_pool::Series;
-use parking_lot::{Mutex, RwLock};
 
 use crate::dataset::DirtyRecord;
 use crate::error::Result;
@@ -14,51 +12,9 @@ use crate::signals::Worker;
 /// With this many batches waiting, writers lend a hand rather than run further ahead.
 const MAX_QUEUED_BATCHES: usize = 4;
 
-#[derive(Default)]
-struct Queue {
-    /// A record that has been overwritten or deleted since is simply gone.
-    records: VecDeque<(Weak<DirtyRecord>, u32)>,
-    bytes: usize,
-}
-
-#[derive(Default)]
-pub struct Stream {
-    queue: Mutex<Queue>,
-    /// Shared by each batch from claim to completion, so that a commit can wait for them all.
-    in_flight: RwLock<()>,
-}
-
-impl Stream {
-    pub fn queued_bytes(&self) -> usize {
-        self.queue.lock().bytes
-    }
-
-    fn take_batch(&self, batch_bytes: usize) -> Vec<Arc<DirtyRecord>> {
-        let (mut queue, mut batch, mut taken) = (self.queue.lock(), Vec::new(), 0);
-        while taken < batch_bytes
-            && let Some((record, bytes)) = queue.records.pop_front()
-        {
-            queue.bytes -= bytes as usize;
-            if let Some(record) = record.upgrade().filter(|record| !record.is_claimed()) {
-                batch.push(record);
-                taken += bytes as usize;
-            }
-        }
-        batch
-    }
-}
-
 impl Shared {
     pub fn enqueue(&self, records: Vec<(Weak<DirtyRecord>, u32)>) {
-        if records.is_empty() {
-            return;
-        }
-        let mut queue = self.stream.queue.lock();
-        queue.bytes += records.iter().map(|record| record.1 as usize).sum::<usize>();
-        queue.records.extend(records);
-        let has_batch = queue.bytes >= self.env.limits.stream_bytes;
-        drop(queue);
-        if has_batch {
+        if !records.is_empty() && self.stream.push(records) >= self.env.limits.stream_bytes {
             self.signals.wake(Worker::Stream);
         }
     }

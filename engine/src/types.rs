@@ -126,6 +126,12 @@ pub enum Seek {
     Hole,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeShape {
+    pub size_bytes: u64,
+    pub block_bytes: u32,
+}
+
 /// A run of a volume that is all stored, or all a hole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {

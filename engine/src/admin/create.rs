@@ -4,21 +4,16 @@ use std::collections::BTreeMap;
 
 use cenote_pool::PoolState;
 
-use crate::catalogue::{Catalogue, change_properties};
+use crate::budget::Claim;
+use crate::catalogue::{Catalogue, initial_properties};
 use crate::dataset::{FIRST_ID, Staged};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::catalogue::{DatasetId, Properties};
-use crate::format::dataset::{Contents, DatasetKind, DatasetRecord, VolumeShape};
+use crate::format::dataset::{Contents, DatasetKind, DatasetRecord};
 use crate::format::key::Kind;
 use crate::fs::new_inode;
-use crate::reserve::Claim;
-use crate::types::{FileKind, NewFile, ObjectId, Owner};
-
-pub(crate) fn initial_properties(properties: &[(String, String)]) -> Result<Properties> {
-    let changes = properties.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
-    change_properties(Properties::new(), DatasetKind::Filesystem, changes)
-}
+use crate::types::{FileKind, NewFile, ObjectId, Owner, VolumeShape};
 
 impl Engine {
     /// Adds a filesystem, unless a quota above it is used up.

@@ -1,11 +1,11 @@
 //! Renames datasets, and promotes clones.
 
+use crate::budget::Claim;
 use crate::catalogue::{Catalogue, Overdrafts};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::catalogue::DatasetId;
 use crate::format::dataset::{DatasetKind, DatasetRecord};
-use crate::reserve::Claim;
 
 impl Engine {
     /// Renames all of them in turn, or none. Filesystems may move anywhere in the pool, open or

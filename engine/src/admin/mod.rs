@@ -7,15 +7,13 @@ mod settings;
 
 use cenote_pool::Txg;
 
-pub(crate) use create::initial_properties;
-
+use crate::budget::Claim;
 use crate::catalogue::{Catalogue, Overdrafts};
 use crate::commit::Turn;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::catalogue::DatasetId;
 use crate::format::dataset::{DatasetKind, DatasetRecord};
-use crate::reserve::Claim;
 
 impl Engine {
     /// The right to commit, once there is room for this many changes to the catalogue. Space that

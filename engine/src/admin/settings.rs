@@ -1,10 +1,10 @@
 //! Sets properties and holds.
 
+use crate::budget::Claim;
 use crate::catalogue::change_properties;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::dataset::DatasetRecord;
-use crate::reserve::Claim;
 
 const MAX_TAG_BYTES: usize = 255;
 const MAX_HOLDS: usize = 256;

@@ -20,7 +20,10 @@ use cenote_pool::Txg;
 
 pub use doom::Doom;
 pub use names::{Name, RECEIVING_NAME, validate_pool_name};
-pub use properties::{change_properties, normalize_property, parse_record_bytes, without_limits};
+pub use properties::{
+    change_properties, initial_properties, normalize_property, own_value, parse_record_bytes,
+    without_limits,
+};
 pub use usage::{Overdrafts, Usage};
 
 use crate::format::catalogue::{

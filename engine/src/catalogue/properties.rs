@@ -31,7 +31,7 @@ pub(super) enum Limit {
 }
 
 /// What is set on the dataset itself, or else came in a stream.
-fn own_value<'a>(record: &'a DatasetRecord, name: &str) -> Option<&'a str> {
+pub fn own_value<'a>(record: &'a DatasetRecord, name: &str) -> Option<&'a str> {
     record.properties.get(name).or_else(|| record.received.get(name)).map(String::as_str)
 }
 
@@ -168,6 +168,12 @@ pub fn change_properties<'a>(
         )));
     }
     Ok(properties)
+}
+
+/// Checks those given for a new filesystem or volume.
+pub fn initial_properties(properties: &[(String, String)]) -> Result<Properties> {
+    let changes = properties.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
+    change_properties(Properties::new(), DatasetKind::Filesystem, changes)
 }
 
 impl Catalogue {

@@ -29,9 +29,9 @@ pub use transaction::{Prepared, Transaction};
 pub use view::{Attempt, FileRecord, Found, Loaded, Stop, View};
 
 use crate::format::catalogue::DatasetId;
-use crate::format::dataset::{DatasetKind, DatasetRecord, VolumeShape};
+use crate::format::dataset::{DatasetKind, DatasetRecord};
 use crate::format::node::TreeRoot;
-use crate::types::ObjectId;
+use crate::types::{ObjectId, VolumeShape};
 
 /// What a dataset's properties mean for its files.
 pub struct Settings {

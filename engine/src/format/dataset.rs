@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use cenote_pool::format::{Cursor, put_sized};
 use cenote_pool::{MAX_RECORD_BYTES, Result, SECTOR_BYTES, Txg};
-use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -12,7 +11,7 @@ use super::catalogue::{DatasetId, MAX_ID, Properties, decode_properties, encode_
 use super::key::{Key, StoredKey};
 use super::node::{Tally, TreeRoot};
 use super::time::StoredTime;
-use crate::types::{MAX_FILE_BYTES, Timestamp};
+use crate::types::{MAX_FILE_BYTES, Timestamp, VolumeShape};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DatasetKind {
@@ -31,12 +30,6 @@ impl DatasetKind {
     pub fn is_head(self) -> bool {
         self <= Self::Receiving
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct VolumeShape {
-    pub size_bytes: u64,
-    pub block_bytes: u32,
 }
 
 /// Zeros for a filesystem.

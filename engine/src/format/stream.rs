@@ -13,11 +13,11 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::catalogue::{MAX_ID, Properties, decode_properties, encode_properties};
-use super::dataset::{ResumePoint, StoredVolume, VolumeShape};
+use super::dataset::{ResumePoint, StoredVolume};
 use super::items::MAX_ITEM_BYTES;
 use super::key::{Key, Kind, StoredKey};
 use super::time::StoredTime;
-use crate::types::Timestamp;
+use crate::types::{Timestamp, VolumeShape};
 
 pub const MAGIC: [u8; 8] = *b"CNT-SEND";
 pub const VERSION: u32 = 0;

@@ -2,8 +2,8 @@
 
 use super::inodes::Items;
 use super::{Filesystem, acl};
+use crate::budget::Claim;
 use crate::error::{Error, Result};
-use crate::reserve::Claim;
 use crate::types::{Attributes, MAX_FILE_BYTES, ObjectId, SetAttributes, SetTime};
 
 impl Filesystem {

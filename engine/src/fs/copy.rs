@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use super::Filesystem;
 use super::inodes::Items;
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Found, Staged, Transaction, View};
 use crate::error::{Error, Result};
 use crate::format::items::Record;
 use crate::format::key::Kind;
-use crate::reserve::Claim;
 use crate::types::{MAX_FILE_BYTES, ObjectId, Timestamp, WriteOptions};
 
 const COPY_BYTES: u64 = 1 << 20;

@@ -3,13 +3,13 @@
 use super::directory::{Slot, live_directory};
 use super::inodes::{Items, SET_GID, new_inode};
 use super::{Filesystem, acl};
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::items::Target;
 use crate::format::key::Kind;
 use crate::format::log::Patch;
-use crate::reserve::Claim;
 use crate::types::{Attributes, FileKind, NewFile, ObjectId, Timestamp};
 
 /// One less than `PATH_MAX`; it fits the smallest record.

@@ -5,12 +5,12 @@ use std::ops::Range;
 use super::Filesystem;
 use super::inodes::Items;
 use super::write::pieces;
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::key::{Key, Kind};
 use crate::format::log::Patch;
-use crate::reserve::Claim;
 use crate::types::{Allocate, Extent, MAX_FILE_BYTES, ObjectId, Seek};
 
 static ZEROS: [u8; cenote_pool::MAX_RECORD_BYTES] = [0; cenote_pool::MAX_RECORD_BYTES];

@@ -2,13 +2,13 @@
 
 use cenote_pool::Txg;
 
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Found, Transaction, View};
 use crate::env::Limits;
 use crate::error::Error;
 use crate::format::inode::Inode;
 use crate::format::items::{MAX_ITEM_BYTES, decode_pairs, encode_pairs};
 use crate::format::key::{Key, Kind};
-use crate::reserve::Claim;
 use crate::types::{Attributes, FileKind, NewFile, ObjectId, Timestamp};
 
 pub const SET_UID: u16 = 0o4000;

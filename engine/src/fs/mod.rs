@@ -34,11 +34,11 @@ pub use place::{Description, Placed};
 pub use read::FileData;
 pub use write::is_zeros;
 
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Dataset, Transaction, View};
 use crate::error::{Error, Result};
 use crate::format::catalogue::DatasetId;
 use crate::format::key::{Key, Kind};
-use crate::reserve::Claim;
 use crate::shared::Shared;
 use crate::types::{ObjectId, SpaceUsage, Timestamp};
 

@@ -8,13 +8,13 @@ use super::directory::Slot;
 use super::inodes::{Items, new_inode};
 use super::write::{is_zeros, pieces};
 use super::xattr::check_name;
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::items::Target;
 use crate::format::key::Kind;
 use crate::format::log::Patch;
-use crate::reserve::Claim;
 use crate::types::{FileKind, MAX_XATTR_BYTES, NewFile, ObjectId, Owner, Timestamp};
 
 /// All that a copy keeps of a file, but its content. Nothing is inherited from its directory.

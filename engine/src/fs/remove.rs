@@ -8,12 +8,12 @@ use cenote_pool::Error as PoolError;
 use super::Filesystem;
 use super::directory::Slot;
 use super::inodes::Items;
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::items::Target;
 use crate::format::key::Kind;
-use crate::reserve::Claim;
 use crate::types::{ObjectId, Timestamp};
 
 impl Filesystem {

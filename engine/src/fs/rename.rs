@@ -5,11 +5,11 @@ use rustc_hash::FxHashSet;
 use super::Filesystem;
 use super::directory::{Slot, live_directory};
 use super::inodes::Items;
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction, View, first_link};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::items::Target;
-use crate::reserve::Claim;
 use crate::types::{ObjectId, RenameMode, Timestamp};
 
 /// Refuses to move a directory to somewhere below itself.

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::Filesystem;
 use super::inodes::Items;
+use crate::budget::Claim;
 use crate::dataset::{FileRecord, Transaction};
 use crate::error::{Error, Result};
 use crate::format::key::Kind;
 use crate::format::log::Patch;
-use crate::reserve::Claim;
 use crate::types::{MAX_FILE_BYTES, ObjectId, WriteOptions};
 
 /// Splits a range of a file at record boundaries: each record's offset, and the part of it.

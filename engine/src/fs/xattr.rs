@@ -3,12 +3,12 @@
 use super::Filesystem;
 use super::acl::{self, Acl};
 use super::inodes::{Items, SET_GID};
+use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::items::decode_pairs;
 use crate::format::key::Kind;
-use crate::reserve::Claim;
 use crate::types::{FileKind, MAX_NAME_BYTES, MAX_XATTR_BYTES, ObjectId, XattrMode};
 
 const CAPABILITY: &[u8] = b"security.capability";

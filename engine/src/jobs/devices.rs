@@ -4,10 +4,10 @@ use cenote_pool::io::DeviceSlot;
 use cenote_pool::{Change, Error as PoolError, Goal, Margins, Measures, Order};
 
 use super::Mover;
+use crate::budget::{Budget, Claim};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::report::{JobKind, JobState};
-use crate::reserve::{Budget, Claim};
 use crate::shared::Shared;
 use crate::signals::Worker;
 

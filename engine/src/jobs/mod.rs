@@ -7,6 +7,7 @@
 mod devices;
 mod mover;
 mod repair;
+mod scrub;
 mod trim;
 
 use std::sync::Arc;
@@ -15,12 +16,12 @@ use cenote_pool::{Order, Suspects, Transition};
 pub use mover::Mover;
 use parking_lot::Mutex;
 
+use self::scrub::{Crew, Scrub};
 use crate::catalogue::Catalogue;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::notes::Notes;
 use crate::report::{JobKind, JobState, JobStatus};
-use crate::scrub::{Crew, Scrub};
 use crate::shared::Shared;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

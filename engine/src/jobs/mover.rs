@@ -4,10 +4,10 @@ use cenote_pool::{Error as PoolError, Goal, Move, MoveStep, Obstacle, Order, Tra
 use parking_lot::MutexGuard;
 
 use super::repair::Doubts;
+use crate::budget::Claim;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::report::{JobKind, JobState};
-use crate::reserve::Claim;
 use crate::shared::Shared;
 
 /// Compaction starts by itself when there is less than this many times as much free as stranded.

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use cenote_pool::{Regions, Run, Scope, Suspects, Txg};
 
+use super::scrub::WalkStep;
 use crate::error::Result;
 use crate::format::notes::Position;
-use crate::scrub::WalkStep;
 use crate::shared::Shared;
 
 /// A segment that is still in doubt after this many repairs is given up on.

@@ -1,6 +1,7 @@
 //! Applies a stream's changes to a hidden filesystem, and checks the tree that results.
 
 use super::frames::{bad_stream, malformed};
+use crate::budget::Claim;
 use crate::check::FileCheck;
 use crate::dataset::{Attempt, Dataset, Transaction};
 use crate::error::{Error, Result};
@@ -10,7 +11,6 @@ use crate::format::inode::Inode;
 use crate::format::key::{Key, Kind};
 use crate::format::log::Patch;
 use crate::format::stream::Change;
-use crate::reserve::Claim;
 use crate::shared::Shared;
 use crate::tree::{Cached, Comparison, Uncached};
 use crate::types::ObjectId;

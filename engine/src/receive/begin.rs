@@ -5,13 +5,13 @@ use cenote_pool::Txg;
 use super::Receiver;
 use super::frames::bad_stream;
 use super::options::{Destination, Naming};
+use crate::budget::Claim;
 use crate::catalogue::{Catalogue, Name, RECEIVING_NAME};
 use crate::dataset::FIRST_ID;
 use crate::error::{Error, Result};
 use crate::format::catalogue::{DatasetId, Properties};
 use crate::format::dataset::{Contents, DatasetKind, DatasetRecord};
 use crate::format::stream::Header;
-use crate::reserve::Claim;
 
 /// The unfinished receive for the filesystem of this name, which need not exist.
 pub fn unfinished(catalogue: &Catalogue, filesystem: &str) -> Result<Option<DatasetId>> {

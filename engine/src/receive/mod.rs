@@ -18,6 +18,7 @@ pub use options::{Naming, ReceiveOptions};
 
 use self::frames::{Frames, bad_stream, malformed};
 use self::publish::Finished;
+use crate::budget::Claim;
 use crate::catalogue::Catalogue;
 use crate::dataset::Dataset;
 use crate::engine::Engine;
@@ -26,7 +27,6 @@ use crate::format::catalogue::{DatasetId, Properties};
 use crate::format::dataset::DatasetKind;
 use crate::format::key::Key;
 use crate::format::stream::{FrameKind, Header};
-use crate::reserve::Claim;
 
 /// Whoever keeps the filesystems open that a receive replaces.
 pub trait ReceiveHost {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::frames::bad_stream;
-use crate::catalogue::{Name, change_properties};
+use crate::catalogue::{Name, change_properties, initial_properties};
 use crate::error::{Error, Result};
 use crate::format::catalogue::Properties;
 use crate::format::dataset::DatasetKind;
@@ -75,11 +75,7 @@ impl ReceiveOptions {
         Ok(Destination {
             filesystem,
             snapshot: snapshot.to_owned(),
-            own: crate::admin::initial_properties(if below_top.is_empty() {
-                &self.set
-            } else {
-                &[]
-            })?,
+            own: initial_properties(if below_top.is_empty() { &self.set } else { &[] })?,
             received: header.has(Header::WITH_PROPERTIES).then_some(received),
             snapshot_received: self.admit(&header.snapshot_properties, DatasetKind::Snapshot)?,
         })

@@ -4,14 +4,13 @@ use cenote_pool::{MAX_RECORD_BYTES, SECTOR_BYTES};
 use serde::{Deserialize, Serialize};
 
 use super::{FILE, Volume};
-use crate::admin::initial_properties;
-use crate::catalogue::{Catalogue, parse_record_bytes};
+use crate::budget::Claim;
+use crate::catalogue::{Catalogue, initial_properties, own_value, parse_record_bytes};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::catalogue::DatasetId;
-use crate::format::dataset::{DatasetKind, DatasetRecord, VolumeShape};
-use crate::reserve::Claim;
-use crate::types::Owner;
+use crate::format::dataset::{DatasetKind, DatasetRecord};
+use crate::types::{Owner, VolumeShape};
 
 const SIZE: &str = "volsize";
 const BLOCK_SIZE: &str = "volblocksize";
@@ -135,11 +134,11 @@ impl Engine {
         let set = changes.iter().filter(|change| change.1.is_some());
         set.clone().try_for_each(|(property, _)| require_applicable(property, is_volume))?;
         let mut changes = changes.to_vec();
+        let reserved = own_value(record, RESERVATION).map(str::to_owned);
         let Some(shape) = record.contents.volume.as_mut().filter(|_| record.kind.is_head()) else {
             return Ok(changes);
         };
-        let reserved = record.properties.get(RESERVATION).or(record.received.get(RESERVATION));
-        let was_thick = reserved == Some(&thick_bytes(*shape).to_string());
+        let was_thick = reserved == Some(thick_bytes(*shape).to_string());
         if let Some((_, value)) = changes.extract_if(.., |change| change.0 == SIZE).last() {
             let value = value.ok_or_else(|| Error::rejected("'volsize' cannot be inherited"))?;
             shape.size_bytes = self.checked_resize(id, *shape, &value)?;

@@ -12,9 +12,8 @@ pub use admin::NewVolume;
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::format::dataset::VolumeShape;
 use crate::fs::Filesystem;
-use crate::types::{Extent, ObjectId};
+use crate::types::{Extent, ObjectId, VolumeShape};
 
 const FILE: ObjectId = ObjectId::ROOT;
 

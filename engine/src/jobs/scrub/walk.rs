@@ -93,10 +93,6 @@ impl Shared {
         Some(Walked { bytes, errors, damage })
     }
 
-    pub fn commit_twice(&self) -> Result<()> {
-        (0..2).try_for_each(|_| self.commit_through(self.open_txg()))
-    }
-
     /// Ends a pass over the trees, and says whether the pool's own records are whole.
     pub fn settle_walk(&self, suspects: &Suspects) -> Result<bool> {
         let is_whole = self.pool.verify_space_log(suspects);
