@@ -39,6 +39,13 @@ pub struct Limits {
     pub name_hash_mask: u64,
 }
 
+impl Limits {
+    /// How many of a file's records are gone through under one hold of its dataset's lock.
+    pub(crate) fn records_per_lock(&self) -> usize {
+        self.step_items.div_ceil(16)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

@@ -54,7 +54,8 @@ pub use record::{
 };
 pub use space::{Discards, Goal, Obstacle, Pin};
 pub use status::{
-    GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus, Traffic,
+    Evacuation, GroupStatus, Health, Identity, MemberState, MemberStatus, PoolState, PoolStatus,
+    Traffic,
 };
 pub use tier::TierStats;
 pub use units::{DeviceOffset, Run, SECTOR_BYTES, SectorAddr, Txg, coalesce, gather};

@@ -5,16 +5,11 @@ use crate::error::Result;
 use crate::format::pointer::{Codec, Pointer};
 use crate::pool::Pool;
 use crate::record::{self, Fetch};
-use crate::units::SECTOR_BYTES;
-
-fn padded(pointer: &Pointer) -> usize {
-    (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES)
-}
 
 impl Pool {
     /// As [`Self::read`] for each, but in one batch.
     pub fn read_each(&self, pointers: &[&Pointer]) -> Vec<Result<Buffer>> {
-        let room = |pointer: &&Pointer| Buffer::zeroed(padded(pointer));
+        let room = |pointer: &&Pointer| Buffer::zeroed(pointer.padded_bytes());
         let mut contents: Vec<_> = pointers.iter().map(room).collect();
         let fetches = pointers.iter().zip(&mut contents);
         let mut fetches: Vec<_> =
@@ -36,10 +31,11 @@ impl Pool {
         pointers: &[&Pointer],
         with: impl FnOnce(Vec<Result<&[u8]>>) -> T,
     ) -> T {
-        let mut buffer = Buffer::zeroed(pointers.iter().map(|pointer| padded(pointer)).sum());
+        let mut buffer =
+            Buffer::zeroed(pointers.iter().map(|pointer| pointer.padded_bytes()).sum());
         let mut rest = &mut buffer[..];
         let fetches = pointers.iter().map_while(|pointer| {
-            Some(Fetch { pointer, offset: 0, into: rest.split_off_mut(..padded(pointer))? })
+            Some(Fetch { pointer, offset: 0, into: rest.split_off_mut(..pointer.padded_bytes())? })
         });
         let mut fetches: Vec<_> = fetches.collect();
         let outcomes = self.fetch(&mut fetches);

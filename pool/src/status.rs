@@ -26,6 +26,14 @@ pub enum MemberState {
     Offline,
 }
 
+/// Why some segments have to be moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evacuation {
+    /// A member is leaving, which may narrow its group too.
+    Removal,
+    Reshape,
+}
+
 /// How the pool was left by its newest commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PoolState {

@@ -68,11 +68,11 @@ pub fn validate_pool_name(name: &str) -> Result<()> {
     check_part(name)?;
     Name::parse(name)?;
     if !name.starts_with(|letter: char| letter.is_ascii_alphabetic()) {
-        Err(Error::Rejected("name must begin with a letter".to_owned()))
+        Err(Error::rejected("name must begin with a letter"))
     } else if RESERVED_NAMES.contains(&name)
         || RESERVED_PREFIXES.iter().any(|word| name.starts_with(word))
     {
-        Err(Error::Rejected("name is reserved; the pool's name goes before its devices".to_owned()))
+        Err(Error::rejected("name is reserved; the pool's name goes before its devices"))
     } else {
         Ok(())
     }

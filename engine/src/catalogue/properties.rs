@@ -153,9 +153,7 @@ pub fn change_properties<'a>(
         if kind == DatasetKind::Bookmark {
             return Err(Error::rejected("a bookmark's properties can not be modified"));
         } else if kind == DatasetKind::Snapshot && !is_user_property(name) {
-            return Err(Error::Rejected(
-                "this property can not be modified for snapshots".to_owned(),
-            ));
+            return Err(Error::rejected("this property can not be modified for snapshots"));
         }
         match value {
             Some(value) => properties.insert(name.to_owned(), normalize_property(name, value)?),

@@ -178,9 +178,7 @@ impl Tally {
         let [count, plain_bytes, allocated_bytes] = fields;
         Ok(Self { count, plain_bytes, allocated_bytes })
     }
-}
 
-impl Tally {
     fn combine(self, other: Self, each: fn(u64, u64) -> u64) -> Self {
         Self {
             count: each(self.count, other.count),

@@ -122,8 +122,7 @@ impl Filesystem {
         let mut stored: Vec<_> = (records.iter())
             .filter_map(|record| match record {
                 Some(FileRecord::OnDevices(pointer, _)) => {
-                    let padded = (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
-                    Some((pointer, Buffer::zeroed(padded)))
+                    Some((pointer, Buffer::zeroed(pointer.padded_bytes())))
                 }
                 _ => None,
             })

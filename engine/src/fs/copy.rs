@@ -150,7 +150,7 @@ impl Filesystem {
             return Ok(Sharing::Impossible(COPY_BYTES));
         }
 
-        let (view, most) = (&transaction.view, self.shared.env.limits.step_items.div_ceil(16));
+        let (view, most) = (&transaction.view, self.shared.env.limits.records_per_lock());
         let mut originals = records_in(view, (job.from, job.from_offset), &mut len, most)?;
         let replaced = records_in(view, (job.to, job.to_offset), &mut len, most)?;
         originals.retain(|original| original.0 < len);

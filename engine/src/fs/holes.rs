@@ -32,7 +32,7 @@ impl Filesystem {
     ) -> Result<()> {
         let mut keys = Kind::RECORD.key(id.0, offsets.start)..Kind::RECORD.key(id.0, offsets.end);
         while !keys.is_empty() {
-            let mut budget = self.shared.env.limits.step_items.div_ceil(16);
+            let mut budget = self.shared.env.limits.records_per_lock();
             self.inspect(id, |view| {
                 while budget > 0
                     && let Some((key, found)) = view.next(&mut keys)?
@@ -97,7 +97,7 @@ impl Filesystem {
     /// Makes `bytes` a hole in bounded steps, each of them atomic. A step counts its records under
     /// the lock, so writes elsewhere in the file, however many, never make it start again.
     pub(crate) fn punch_in_steps(&self, id: ObjectId, mut bytes: Range<u64>) -> Result<()> {
-        let (now, step) = (self.now(), self.shared.env.limits.step_items.div_ceil(16));
+        let (now, step) = (self.now(), self.shared.env.limits.records_per_lock());
         while !bytes.is_empty() {
             bytes.start = self.change(id, |transaction| {
                 let mut inode = transaction.inode(id)?.require_file()?;

@@ -1,7 +1,7 @@
 //! Changes to the pool's devices, and the jobs that follow from them.
 
 use cenote_pool::io::DeviceSlot;
-use cenote_pool::{Change, Error as PoolError, Goal, Margins, Measures, Order};
+use cenote_pool::{Change, Error as PoolError, Evacuation, Goal, Margins, Measures, Order};
 
 use super::Mover;
 use crate::budget::{Budget, Claim};
@@ -61,7 +61,7 @@ impl Shared {
     fn change_devices(&self, change: &Change) -> Result<()> {
         let (mut scrub, mut mover) = (self.jobs.scrub.lock(), self.jobs.mover.lock());
         self.require_no_rebalance(change)?;
-        let was_settled = self.pool.evacuation() == (false, false);
+        let was_settled = self.pool.evacuation().is_none();
         self.reconfigure(&mut mover, Order::Change(change), |mover| {
             let is_blocked =
                 self.open_job(JobKind::Scrub).is_some_and(|job| !job.state.is_under_way());
@@ -70,8 +70,8 @@ impl Shared {
             } else if is_blocked && self.pool.stale_since().is_none() {
                 self.set_job_state(JobKind::Resilver, JobState::Cancelled);
             }
-            if was_settled && self.pool.evacuation() != (false, false) {
-                self.note_evacuation(self.evacuation_kind());
+            if was_settled {
+                self.begin_evacuation();
             }
             self.unblock_move(mover);
         })?;
@@ -97,11 +97,13 @@ impl Shared {
         Ok(())
     }
 
-    pub(super) fn evacuation_kind(&self) -> JobKind {
-        if self.pool.evacuation().0 { JobKind::Remove } else { JobKind::Reshape }
-    }
-
-    pub(super) fn note_evacuation(&self, kind: JobKind) {
+    /// Starts the job that the members and layouts call for, if any.
+    pub(super) fn begin_evacuation(&self) {
+        let kind = match self.pool.evacuation() {
+            Some(Evacuation::Removal) => JobKind::Remove,
+            Some(Evacuation::Reshape) => JobKind::Reshape,
+            None => return,
+        };
         self.begin_job(kind, self.pool.bytes_to_move(Goal::Evacuate), |_| {});
     }
 

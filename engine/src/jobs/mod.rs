@@ -145,8 +145,8 @@ impl Shared {
         if self.pool.needs_new_walk() || (walk.is_none() && self.pool.stale_since().is_some()) {
             self.begin_walk(&mut scrub, JobKind::Resilver);
         }
-        if self.pool.evacuation() != (false, false) && self.open_job(JobKind::Remove).is_none() {
-            self.note_evacuation(self.evacuation_kind());
+        if self.open_job(JobKind::Remove).is_none() {
+            self.begin_evacuation();
         }
     }
 
@@ -224,9 +224,7 @@ impl Engine {
             JobKind::Remove | JobKind::Reshape => {
                 shared.reconfigure(mover, Order::Transition(Transition::TurnBack), |_| {
                     shared.set_job_state(kind, JobState::Cancelled);
-                    if shared.pool.evacuation().1 {
-                        shared.note_evacuation(JobKind::Reshape);
-                    }
+                    shared.begin_evacuation();
                 })
             }
             JobKind::Scrub | JobKind::Rebalance | JobKind::Trim => {

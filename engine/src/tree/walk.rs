@@ -30,17 +30,17 @@ impl Walk {
     /// Returns the key to go on from, if it stopped early. It also stops at the end of a leaf if
     /// `visit` has said of one of its items that it is enough.
     pub fn run_until<S: NodeSource<Error = Error>>(
-        mut self,
+        self,
         source: &S,
         root: &TreeRoot,
         visit: &mut dyn FnMut(Visit<'_>) -> bool,
     ) -> Option<Key> {
-        self.subtree(source, &Place::top(root)?, visit, &mut |_| {})
+        Walker { walk: self, source, visit, leave: &mut |_| {} }.subtree(&Place::top(root)?)
     }
 
     /// Tells `leave` of each node that the rest of the walk will not need.
     pub fn run_leaving<S: NodeSource<Error = Error>>(
-        mut self,
+        self,
         source: &S,
         root: &TreeRoot,
         visit: &mut dyn FnMut(Visit<'_>),
@@ -50,56 +50,54 @@ impl Walk {
             visit(found);
             false
         };
-        self.subtree(source, &Place::top(root)?, visit, leave)
+        Walker { walk: self, source, visit, leave }.subtree(&Place::top(root)?)
     }
+}
 
-    fn subtree<S: NodeSource<Error = Error>>(
-        &mut self,
-        source: &S,
-        place: &Place,
-        visit: &mut dyn FnMut(Visit<'_>) -> bool,
-        leave: &mut dyn FnMut(&Pointer),
-    ) -> Option<Key> {
-        if place.pointer.birth <= self.after {
+struct Walker<'a, S> {
+    /// Its items count down.
+    walk: Walk,
+    source: &'a S,
+    visit: &'a mut dyn FnMut(Visit<'_>) -> bool,
+    leave: &'a mut dyn FnMut(&Pointer),
+}
+
+impl<S: NodeSource<Error = Error>> Walker<'_, S> {
+    fn subtree(&mut self, place: &Place) -> Option<Key> {
+        if place.pointer.birth <= self.walk.after {
             return None;
-        } else if self.items == 0 {
+        } else if self.walk.items == 0 {
             return Some(place.keys.start);
-        } else if place.keys.start >= self.from {
-            visit(Visit::Node(&place.pointer, place.keys.clone()));
+        } else if place.keys.start >= self.walk.from {
+            (self.visit)(Visit::Node(&place.pointer, place.keys.clone()));
         }
-        let rest = self.below(source, place, visit, leave);
+        let rest = self.below(place);
         if rest.is_none() {
-            leave(&place.pointer);
+            (self.leave)(&place.pointer);
         }
         rest
     }
 
-    fn below<S: NodeSource<Error = Error>>(
-        &mut self,
-        source: &S,
-        place: &Place,
-        visit: &mut dyn FnMut(Visit<'_>) -> bool,
-        leave: &mut dyn FnMut(&Pointer),
-    ) -> Option<Key> {
-        let Ok(node) = place.load(source) else {
-            visit(Visit::Unreadable(place.keys.clone()));
+    fn below(&mut self, place: &Place) -> Option<Key> {
+        let Ok(node) = place.load(self.source) else {
+            (self.visit)(Visit::Unreadable(place.keys.clone()));
             return None;
         };
         if place.level == 0 {
-            self.items = self.items.saturating_sub(node.count());
-            let first = node.rank(self.from);
+            self.walk.items = self.walk.items.saturating_sub(node.count());
+            let first = node.rank(self.walk.from);
             for (key, value) in node.items().skip(first) {
-                if visit(Visit::Item(key, value)) {
-                    self.items = 0;
+                if (self.visit)(Visit::Item(key, value)) {
+                    self.walk.items = 0;
                 }
             }
             return None;
         }
-        (node.child_index(self.from)..node.count()).find_map(|index| {
+        (node.child_index(self.walk.from)..node.count()).find_map(|index| {
             match place.child(&node, index) {
-                Ok(child) => self.subtree(source, &child, visit, leave),
+                Ok(child) => self.subtree(&child),
                 Err(_) => {
-                    visit(Visit::Unreadable(node.key(index)..place.keys.end));
+                    (self.visit)(Visit::Unreadable(node.key(index)..place.keys.end));
                     None
                 }
             }

@@ -137,9 +137,7 @@ impl Draft<'_> {
 
     /// Changes that move data, or change a layout, come one at a time.
     pub fn require_settled(&self) -> Result<()> {
-        if self.roster.members.iter().any(|member| member.is_leaving)
-            || self.roster.groups.iter().any(|group| group.former.is_some())
-        {
+        if self.roster.evacuation().is_some() {
             return refuse("a removal or reshape is in progress; wait for it, or cancel it");
         }
         Ok(())

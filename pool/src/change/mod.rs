@@ -22,6 +22,7 @@ use crate::members::{Member, Roster};
 use crate::options::Entropy;
 use crate::pool::{Committed, Pool};
 use crate::space::{Allocator, Room};
+use crate::status::Evacuation;
 use crate::units::{SECTOR, Txg};
 
 /// What reservations of space depend on.
@@ -270,11 +271,8 @@ impl Pool {
         chosen.filter_map(|member| member.slot.filter(|_| member.is_faulted)).collect()
     }
 
-    /// Whether any member is leaving, and whether any group is changing its layout.
-    pub fn evacuation(&self) -> (bool, bool) {
-        let roster = self.store.members.roster();
-        let is_leaving = roster.members.iter().any(|member| member.is_leaving);
-        (is_leaving, roster.groups.iter().any(|group| group.former.is_some()))
+    pub fn evacuation(&self) -> Option<Evacuation> {
+        self.store.members.roster().evacuation()
     }
 }
 

@@ -98,6 +98,11 @@ impl Pointer {
         self.runs.iter().map(|run| run.bytes()).sum()
     }
 
+    /// The memory that its plain content takes, in whole sectors.
+    pub fn padded_bytes(&self) -> usize {
+        (self.plain_bytes as usize).next_multiple_of(SECTOR_BYTES)
+    }
+
     pub fn copies(&self) -> usize {
         (self.allocated_bytes() / SECTOR) as usize / self.sums.len()
     }

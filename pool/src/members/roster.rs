@@ -9,7 +9,7 @@ use super::counters::Counters;
 use crate::format::member::{GroupEntry, MemberEntry, Role};
 use crate::format::table::Segment;
 use crate::io::DeviceSlot;
-use crate::status::{Health, MemberState};
+use crate::status::{Evacuation, Health, MemberState};
 use crate::units::Txg;
 
 /// What a member that joins with nothing has missed from.
@@ -144,6 +144,13 @@ impl Roster {
     /// Metadata is written twice where a layout has no redundancy of its own.
     pub fn metadata_copies(&self) -> usize {
         if self.groups().any(|(_, group)| group.tolerance() == 0) { 2 } else { 1 }
+    }
+
+    pub fn evacuation(&self) -> Option<Evacuation> {
+        if self.members.iter().any(|member| member.is_leaving) {
+            return Some(Evacuation::Removal);
+        }
+        self.groups.iter().any(|group| group.former.is_some()).then_some(Evacuation::Reshape)
     }
 
     /// Whether a segment has to be moved: it has its group's former layout, or a leaving member.
