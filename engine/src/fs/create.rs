@@ -1,6 +1,6 @@
 //! Makes files, and gives existing ones more names.
 
-use super::directory::{Slot, live_directory};
+use super::directory::{Link, Slot, live_directory};
 use super::inodes::{Items, SET_GID, new_inode};
 use super::{Filesystem, acl};
 use crate::budget::Claim;
@@ -56,7 +56,8 @@ impl Filesystem {
             }
             match slot {
                 Some(slot) => {
-                    self.add_name(transaction, slot, Target { id, cookie: id.0 }, file.kind, now)?
+                    let link = Link { slot, target: Target { id, cookie: id.0 }, kind: file.kind };
+                    self.add_name(transaction, link, now)?
                 }
                 None => self.make_orphan(transaction, &mut inode)?,
             }
@@ -114,7 +115,7 @@ impl Filesystem {
         } else if inode.attributes.links == 0 {
             transaction.delete(Kind::ORPHAN.key(target.id.0, 0))?;
         }
-        self.add_name(transaction, slot, target, inode.attributes.kind, now)?;
+        self.add_name(transaction, Link { slot, target, kind: inode.attributes.kind }, now)?;
         inode.attributes.links =
             inode.attributes.links.checked_add(1).ok_or(Error::TooManyLinks)?;
         inode.attributes.changed = now;

@@ -9,7 +9,7 @@ use crate::dataset::{Attempt, Stop, Transaction, first_link};
 use crate::error::{Error, Result};
 use crate::format::inode::Inode;
 use crate::format::items::{Entry, Target, encode_link, is_valid_name};
-use crate::format::key::Kind;
+use crate::format::key::{Key, Kind};
 use crate::types::{Attributes, DirEntry, FileKind, MAX_NAME_BYTES, ObjectId, Timestamp};
 
 /// A name in a directory.
@@ -31,6 +31,32 @@ impl<'a> Slot<'a> {
     }
 }
 
+/// A name, and the file that it leads to.
+#[derive(Clone, Copy)]
+pub(super) struct Link<'a> {
+    pub slot: Slot<'a>,
+    pub target: Target,
+    pub kind: FileKind,
+}
+
+impl Link<'_> {
+    fn entry_key(self) -> Key {
+        Kind::ENTRY.key(self.slot.directory.0, self.target.cookie)
+    }
+
+    fn link_key(self) -> Key {
+        Kind::LINK.key(self.target.id.0, self.target.cookie)
+    }
+
+    /// Counts it in its directory's inode, or with a `sign` of -1 counts it out.
+    fn count(self, directory: &mut Inode, sign: i32, now: Timestamp) {
+        let (own, is_subdirectory) = (&mut directory.attributes, self.kind == FileKind::Directory);
+        own.links = own.links.saturating_add_signed(sign * i32::from(is_subdirectory));
+        own.size = own.size.saturating_add_signed(sign.into());
+        directory.note_modified(now);
+    }
+}
+
 /// A directory that can take new names.
 pub(super) fn live_directory(items: &impl Items, id: ObjectId) -> Attempt<Inode> {
     let directory = items.inode(id)?.require_directory()?;
@@ -38,9 +64,12 @@ pub(super) fn live_directory(items: &impl Items, id: ObjectId) -> Attempt<Inode>
 }
 
 impl Filesystem {
+    fn slot_key(&self, slot: Slot<'_>) -> Key {
+        self.name_key(Kind::NAME, slot.directory, slot.name)
+    }
+
     pub(super) fn find(&self, items: &impl Items, slot: Slot<'_>) -> Attempt<Option<Target>> {
-        let key = self.name_key(Kind::NAME, slot.directory, slot.name);
-        items.named(key, slot.name, |value| Ok(Target::decode(value)?))
+        items.named(self.slot_key(slot), slot.name, |value| Ok(Target::decode(value)?))
     }
 
     /// The name's target and its inode.
@@ -57,24 +86,20 @@ impl Filesystem {
     pub(super) fn add_name(
         &self,
         transaction: &mut Transaction<'_, '_>,
-        slot: Slot<'_>,
-        target: Target,
-        kind: FileKind,
+        link: Link<'_>,
         now: Timestamp,
     ) -> Attempt<()> {
+        let Link { slot, target, kind } = link;
         let mut directory = live_directory(transaction, slot.directory)?;
-        let key = self.name_key(Kind::NAME, slot.directory, slot.name);
-        if transaction.set_named(key, slot.name, Some(&target.encode()))? {
+        if transaction.set_named(self.slot_key(slot), slot.name, Some(&target.encode()))? {
             return Err(Error::Exists.into());
+        } else if kind == FileKind::Directory && directory.attributes.links == u32::MAX {
+            return Err(Error::TooManyLinks.into());
         }
-        let entry = Entry { id: target.id, kind, name: slot.name };
-        transaction.put(Kind::ENTRY.key(slot.directory.0, target.cookie), entry.encode())?;
-        transaction.put(Kind::LINK.key(target.id.0, target.cookie), encode_link(slot.directory))?;
-        let attributes = &mut directory.attributes;
-        let links = attributes.links.checked_add((kind == FileKind::Directory).into());
-        (attributes.links, attributes.size) =
-            (links.ok_or(Error::TooManyLinks)?, attributes.size + 1);
-        directory.note_modified(now);
+        transaction
+            .put(link.entry_key(), Entry { id: target.id, kind, name: slot.name }.encode())?;
+        transaction.put(link.link_key(), encode_link(slot.directory))?;
+        link.count(&mut directory, 1, now);
         transaction.put_inode(&directory)
     }
 
@@ -82,23 +107,14 @@ impl Filesystem {
     pub(super) fn remove_name(
         &self,
         transaction: &mut Transaction<'_, '_>,
-        slot: Slot<'_>,
-        target: Target,
-        kind: FileKind,
+        link: Link<'_>,
         now: Timestamp,
     ) -> Attempt<()> {
-        let mut directory = transaction.inode(slot.directory)?;
-        transaction.set_named(
-            self.name_key(Kind::NAME, slot.directory, slot.name),
-            slot.name,
-            None,
-        )?;
-        transaction.delete(Kind::ENTRY.key(slot.directory.0, target.cookie))?;
-        transaction.delete(Kind::LINK.key(target.id.0, target.cookie))?;
-        let attributes = &mut directory.attributes;
-        attributes.links = attributes.links.saturating_sub((kind == FileKind::Directory).into());
-        attributes.size = attributes.size.saturating_sub(1);
-        directory.note_modified(now);
+        let mut directory = transaction.inode(link.slot.directory)?;
+        transaction.set_named(self.slot_key(link.slot), link.slot.name, None)?;
+        transaction.delete(link.entry_key())?;
+        transaction.delete(link.link_key())?;
+        link.count(&mut directory, -1, now);
         transaction.put_inode(&directory)
     }
 

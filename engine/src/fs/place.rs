@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Filesystem;
 use super::create::check_target;
-use super::directory::Slot;
+use super::directory::{Link, Slot};
 use super::inodes::{Items, new_inode};
 use super::write::{is_zeros, pieces};
 use super::xattr::check_name;
@@ -82,7 +82,8 @@ impl Filesystem {
                     inode.attributes.filled_bytes += u64::from(new_bytes);
                 }
             }
-            self.add_name(transaction, slot, Target { id, cookie: id.0 }, file.kind, now)?;
+            let link = Link { slot, target: Target { id, cookie: id.0 }, kind: file.kind };
+            self.add_name(transaction, link, now)?;
             self.store_described(transaction, inode, file, now)?;
             Ok((Placed { id, previous }, Claim::Ordinary))
         })

@@ -149,8 +149,7 @@ impl Filesystem {
                     continue;
                 }
             };
-            let padded = (pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
-            let len = into.len().min(padded - offset);
+            let len = into.len().min(pointer.padded_bytes() - offset);
             let (into, past_end) = into.split_at_mut(len);
             past_end.fill(0);
             fetches.push(Fetch { pointer, offset, into });

@@ -6,7 +6,7 @@
 use cenote_pool::Error as PoolError;
 
 use super::Filesystem;
-use super::directory::Slot;
+use super::directory::{Link, Slot};
 use super::inodes::Items;
 use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction};
@@ -51,7 +51,7 @@ impl Filesystem {
             (true, true) if inode.attributes.size > 0 => return Err(Error::NotEmpty.into()),
             _ => {}
         }
-        self.remove_name(transaction, slot, target, inode.attributes.kind, now)?;
+        self.remove_name(transaction, Link { slot, target, kind: inode.attributes.kind }, now)?;
         if is_directory || inode.attributes.links <= 1 {
             self.make_orphan(transaction, &mut inode)?;
         } else {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::Filesystem;
-use super::directory::{Slot, live_directory};
+use super::directory::{Link, Slot, live_directory};
 use super::inodes::Items;
 use crate::budget::Claim;
 use crate::dataset::{Attempt, Transaction, View, first_link};
@@ -49,7 +49,8 @@ impl Filesystem {
                 (None, _) => None,
             };
             require_no_loop(&transaction.view, &moved, from, to)?;
-            self.remove_name(transaction, from, source, moved.attributes.kind, now)?;
+            let link = Link { slot: from, target: source, kind: moved.attributes.kind };
+            self.remove_name(transaction, link, now)?;
             // A name that is never absent keeps its cookie, so a listing meets it exactly once.
             let arrival = match &occupant {
                 Some((target, _)) => Target { cookie: target.cookie, ..source },
@@ -58,7 +59,8 @@ impl Filesystem {
             match occupant {
                 Some((target, other)) if mode == RenameMode::Exchange => {
                     require_no_loop(&transaction.view, &other, to, from)?;
-                    self.remove_name(transaction, to, target, other.attributes.kind, now)?;
+                    let link = Link { slot: to, target, kind: other.attributes.kind };
+                    self.remove_name(transaction, link, now)?;
                     self.settle_in(transaction, Target { id: target.id, ..source }, from, now)?;
                 }
                 Some((target, other)) => {
@@ -80,7 +82,7 @@ impl Filesystem {
         now: Timestamp,
     ) -> Attempt<()> {
         let mut inode = transaction.inode(target.id)?;
-        self.add_name(transaction, slot, target, inode.attributes.kind, now)?;
+        self.add_name(transaction, Link { slot, target, kind: inode.attributes.kind }, now)?;
         inode.attributes.changed = now;
         transaction.put_inode(&inode)
     }

@@ -186,7 +186,7 @@ pub(crate) fn read_whole(store: &Store, pointer: &Pointer) -> Result<Buffer> {
 /// Fills each request, in one batch. Uncompressed sectors go straight to their destination.
 pub(crate) fn read_ranges(store: &Store, fetches: &mut [Fetch<'_>]) -> Vec<Result<()>> {
     let staging = |fetch: &Fetch<'_>| {
-        let padded = (fetch.pointer.plain_bytes as usize).next_multiple_of(SECTOR_BYTES);
+        let padded = fetch.pointer.padded_bytes();
         assert!(fetch.offset + fetch.into.len() <= padded, "a fetch stays inside its record");
         (fetch.pointer.codec != Codec::Plain).then(|| stored_buffer(fetch.pointer))
     };
