@@ -64,6 +64,11 @@ impl Filesystem {
         self.dataset.settings.load().read_only || self.is_pool_read_only()
     }
 
+    /// Grows with every change to a name or to the attributes of a file that has one.
+    pub fn operations(&self) -> u64 {
+        self.dataset.state.read().backlog.sequence
+    }
+
     /// `fsync`: makes every earlier operation on this dataset durable.
     pub fn sync(&self) -> Result<()> {
         if self.is_pool_read_only() { Ok(()) } else { self.shared.sync_dataset(&self.dataset) }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use cenote_engine::{Filesystem, ObjectId, Result};
+use cenote_engine::{DirEntry, Filesystem, ObjectId, Result};
 use fuser::{FileType, INodeNo, ReplyDirectoryPlus};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -15,6 +15,8 @@ use super::served::Served;
 /// What an entry with a name of 9 to 16 bytes takes in a reply.
 const TYPICAL_ENTRY_BYTES: usize = 168;
 const MAX_REMEMBERED: usize = 4096;
+/// Directories that are being listed at once, or were left half listed.
+const MAX_AHEAD: usize = 32;
 const DOT_COOKIE: u64 = 1;
 const DOT_DOT_COOKIE: u64 = 2;
 
@@ -22,25 +24,67 @@ pub struct Listings {
     served: Arc<Served>,
     /// For each directory, the cookie at which its latest listing ends.
     ends: Mutex<FxHashMap<ObjectId, u64>>,
+    ahead: Mutex<FxHashMap<ObjectId, Ahead>>,
+}
+
+/// The part of a listing that the next request will ask for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Part {
+    dir: ObjectId,
+    after: u64,
+    limit: usize,
+}
+
+/// Entries found while the kernel worked through those before them, which takes it far longer.
+struct Ahead {
+    part: Part,
+    /// They hold only while the dataset's count of operations stands at this.
+    operations: u64,
+    entries: Vec<DirEntry>,
 }
 
 impl Listings {
     pub fn new(served: Arc<Served>) -> Self {
-        Self { served, ends: Mutex::default() }
+        Self { served, ends: Mutex::default(), ahead: Mutex::default() }
     }
 
-    /// Adds the entries that follow the cookie `after`, for as long as they fit.
+    /// For a thread that has replied already.
+    pub fn prepare(&self, part: Part) {
+        self.served.in_background(|filesystem| {
+            let operations = filesystem.operations();
+            let entries = filesystem.list(part.dir, part.after, part.limit)?;
+            let mut ahead = self.ahead.lock();
+            if ahead.len() >= MAX_AHEAD {
+                ahead.clear();
+            }
+            ahead.insert(part.dir, Ahead { part, operations, entries });
+            Ok(())
+        });
+    }
+
+    fn entries(&self, filesystem: &Filesystem, part: Part) -> Result<Vec<DirEntry>> {
+        let ahead = self.ahead.lock().remove(&part.dir);
+        match ahead.filter(|it| it.part == part && it.operations == filesystem.operations()) {
+            Some(ahead) => Ok(ahead.entries),
+            None => filesystem.list(part.dir, part.after, part.limit),
+        }
+    }
+
+    /// Adds the entries that follow the cookie `after`, for as long as they fit. Returns the part
+    /// that comes next, if there may be one.
     pub fn fill(
         &self,
         filesystem: &Filesystem,
         dir: ObjectId,
         after: u64,
         reply: &mut ReplyDirectoryPlus,
-    ) -> Result<()> {
+    ) -> Result<Option<Part>> {
         self.served.fenced.admit(filesystem, dir)?;
         let end = self.end(filesystem, dir, after);
         let limit = reply.remaining_capacity().div_ceil(TYPICAL_ENTRY_BYTES);
-        let entries = filesystem.list(dir, after, limit)?;
+        let mut part = Part { dir, after, limit };
+        let entries = self.entries(filesystem, part)?;
+        let has_more = entries.len() == limit;
         // The kernel's buffer is at least a page, so these two always fit.
         if after < DOT_DOT_COOKIE {
             let dots = [(DOT_COOKIE, dir, "."), (DOT_DOT_COOKIE, filesystem.parent(dir)?, "..")];
@@ -59,13 +103,14 @@ impl Listings {
                 }
             };
             if full {
-                break;
+                return Ok(Some(part));
             }
+            part.after = cookie;
             if entry.attributes.is_some() {
                 self.served.lookups.remember(entry.id);
             }
         }
-        Ok(())
+        Ok(has_more.then_some(part))
     }
 
     /// New names sort last, so a loop that makes a file for each one it lists would never finish

@@ -384,7 +384,10 @@ impl fuser::Filesystem for Server {
     ) {
         let _shift = self.served.shift(Kind::List);
         match self.served.call(|fs| self.listings.fill(fs, id(dir), after, &mut reply)) {
-            Ok(()) => reply.ok(),
+            Ok(next) => {
+                reply.ok();
+                next.into_iter().for_each(|part| self.listings.prepare(part));
+            }
             Err(errno) => reply.error(errno),
         }
     }

@@ -55,6 +55,25 @@ fn import_reads_do_not_grow_with_the_number_of_files() {
     assert!(many < few * 3 / 2, "import read {few} bytes, then {many}");
 }
 
+#[test]
+fn a_cold_listing_reads_many_leaves_at_a_time_and_a_lookup_only_its_own() {
+    let bench = roomy(256 * MIB);
+    add_files(&bench, 0..20_000);
+    let cost_of = |work: &dyn Fn(&Bench)| {
+        let cold = bench.import(bench.disks.fork()).unwrap();
+        cold.engine.set_cache_budget(64 << 20);
+        let counts = || [Count::Requests, Count::BytesRead].map(|it| cold.disks.counters()[it]);
+        let before = counts();
+        work(&cold);
+        (counts()[0] - before[0], (counts()[1] - before[1]) / SECTOR_BYTES as u64)
+    };
+    let (requests, leaves) =
+        cost_of(&|cold| assert_eq!(cold.files.list(ROOT, 0, usize::MAX).unwrap().len(), 20_000));
+    assert!(leaves > 500 && requests * 2 < leaves, "{requests} requests for {leaves} leaves");
+    let (_, nodes) = cost_of(&|cold| _ = cold.files.id("file9999").unwrap());
+    assert!(nodes < 10, "{nodes}");
+}
+
 /// The bytes read and written to change and commit one record, on average.
 fn cost_of_one_change(bench: &Bench) -> u64 {
     let moved = || {

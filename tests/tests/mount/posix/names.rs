@@ -12,7 +12,7 @@ use cenote_tests::rig::{Rig, Shape, errno_of, walk};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-fn names_in(dir: &Path) -> impl Iterator<Item = OsString> {
+fn names_in(dir: &Path) -> impl Iterator<Item = OsString> + use<> {
     fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name())
 }
 
@@ -36,6 +36,27 @@ fn a_name_or_link_target_may_hold_any_bytes() {
     for name in &names {
         assert_eq!(OsStr::from_bytes(&fs::read(dir.join(name)).unwrap()), name);
     }
+    rig.finish();
+}
+
+#[test]
+fn the_rest_of_a_listing_does_not_undo_what_changed_since_it_began() {
+    let rig = Rig::with_pool(Shape::MIRROR, "256M");
+    let file = |number: usize| rig.path(format!("tank/{number:04}"));
+    (0..2000).for_each(|number| fs::write(file(number), "").unwrap());
+    let (mut listing, mut seen) = (names_in(&rig.path("tank")), 0);
+    // Each round ends in the part after the one that it began in.
+    while listing.by_ref().take(100).count() == 100 && seen < 1500 {
+        seen += 100;
+        for number in seen..seen + 400 {
+            File::options().write(true).open(file(number)).unwrap().set_len(seen as u64).unwrap();
+        }
+        listing.by_ref().take(200).for_each(drop);
+        assert!((seen..seen + 400).all(|it| file(it).metadata().unwrap().len() == seen as u64));
+        seen += 200;
+    }
+    assert!(seen >= 1500);
+    drop(listing);
     rig.finish();
 }
 
