@@ -1,11 +1,9 @@
 //! The life of one mount.
 
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cenote_engine::Filesystem;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::attach::{self, Entry};
 use crate::error::MountError;
@@ -15,8 +13,6 @@ use crate::serve::{Fenced, Outside, Requests, Served, Server};
 /// the directory underneath.
 pub struct Mount {
     served: Arc<Served>,
-    /// Only ever polled.
-    connection: OwnedFd,
     entry: Entry,
 }
 
@@ -37,7 +33,7 @@ impl Mount {
                 .map_err(failed)?;
         served.device.get_or_init(|| entry.device);
         match served.start(session) {
-            Ok(connection) => Ok(Self { served, connection, entry }),
+            Ok(()) => Ok(Self { served, entry }),
             Err(cause) => {
                 attach::detach(&entry, true)?;
                 Err(failed(cause))
@@ -53,7 +49,7 @@ impl Mount {
     /// False once it was unmounted, by anyone; the dataset has then been let go.
     pub fn is_alive(&self) -> bool {
         // On a plain FUSE mount `umount` returns before the serving threads have noticed.
-        if !self.is_connected() {
+        if !self.served.is_connected() {
             self.served.close();
         }
         self.served.is_open()
@@ -93,12 +89,6 @@ impl Mount {
     /// The requests that the kernel has made, by kind.
     pub fn requests(&self) -> Vec<Requests> {
         self.served.requests()
-    }
-
-    fn is_connected(&self) -> bool {
-        let mut polled = [PollFd::new(&self.connection, PollFlags::empty())];
-        let answered = poll(&mut polled, Some(&Timespec::default())).is_ok();
-        !(answered && polled[0].revents().contains(PollFlags::ERR))
     }
 }
 

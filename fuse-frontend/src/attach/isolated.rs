@@ -28,21 +28,32 @@ pub fn isolated<T: Send>(
     })
 }
 
-/// Closes a descriptor that may be the last hold on a mount, without waiting for that to end. The
-/// last copy belongs to an isolated thread, and goes when that does.
-pub fn close_isolated(descriptor: OwnedFd) {
-    let (kept, meeting) = (descriptor.as_raw_fd().unsigned_abs(), Arc::new(Barrier::new(2)));
-    let theirs = meeting.clone();
-    let started = thread::Builder::new().spawn(move || {
-        keep_only(kept);
-        theirs.wait();
-        theirs.wait();
-    });
-    if started.is_ok() {
+/// A descriptor whose last copy belongs to an isolated thread, which ends when this is dropped.
+pub struct Isolate(Arc<Barrier>);
+
+impl Isolate {
+    pub fn new(descriptor: OwnedFd) -> io::Result<Self> {
+        let (kept, meeting) = (descriptor.as_raw_fd().unsigned_abs(), Arc::new(Barrier::new(2)));
+        let theirs = meeting.clone();
+        thread::Builder::new().spawn(move || {
+            keep_only(kept);
+            theirs.wait();
+            theirs.wait();
+        })?;
         meeting.wait();
-        drop(descriptor);
-        meeting.wait();
+        Ok(Self(meeting))
     }
+}
+
+impl Drop for Isolate {
+    fn drop(&mut self) {
+        self.0.wait();
+    }
+}
+
+/// Closes a descriptor that may be the last hold on a mount, without waiting for that to end.
+pub fn close_isolated(descriptor: OwnedFd) {
+    drop(Isolate::new(descriptor));
 }
 
 fn keep_only(kept: u32) {

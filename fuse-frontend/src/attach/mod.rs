@@ -1,5 +1,6 @@
 //! Puts FUSE connections in the mount table, and takes them out.
 
+mod deadman;
 mod isolated;
 mod privileged;
 mod table;
@@ -15,6 +16,7 @@ use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
 
 use crate::error::MountError;
+pub use deadman::{Deadman, abort_switch};
 pub use isolated::{close_isolated, isolated};
 pub use table::{Entry, covered_paths};
 

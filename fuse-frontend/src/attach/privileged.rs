@@ -6,7 +6,7 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use cenote_loop::{LoopDevice, Settings};
@@ -71,15 +71,18 @@ fn placeholder() -> io::Result<LoopDevice> {
 fn give_name(device: &LoopDevice, dataset: &str) -> io::Result<()> {
     // SAFETY: only unsharing descriptors is unsound; this unshares the working directory.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
-    let context = rustix::mount::fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    rustix::mount::fsconfig_create(&context)?;
-    let scratch =
-        rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
-    rustix::process::fchdir(&scratch)?;
+    rustix::process::fchdir(unattached_mount("tmpfs")?)?;
     if let Some(parent) = Path::new(dataset).parent() {
         fs::create_dir_all(parent)?;
     }
     std::os::unix::fs::symlink(device.path(), dataset)
+}
+
+/// A mount that is in no table, and ends with its last user.
+pub fn unattached_mount(kind: &str) -> rustix::io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
 }
 
 /// The handshake can only lower the kernel's 128 KiB. Containers often have `/sys` read-only.

@@ -28,7 +28,7 @@ impl Outside {
     }
 
     fn kernel_holding(&self, id: ObjectId) -> Option<&Notifier> {
-        self.0.notifier.get().filter(|_| id == ObjectId::ROOT || self.0.lookups.is_known(id))
+        (id == ObjectId::ROOT || self.0.lookups.is_known(id)).then(|| self.0.patient_notifier())?
     }
 
     /// The name is new, or leads to another file.

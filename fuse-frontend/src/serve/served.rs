@@ -9,6 +9,7 @@ use std::{io, process, thread};
 use cenote_engine::{Error, Filesystem, ObjectId, PoolError};
 use fuser::{Errno, INodeNo, Notifier, Session};
 use parking_lot::RwLock;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::convert::errno;
 use super::crew::{Crew, QUICK, Shift};
@@ -16,7 +17,7 @@ use super::fences::{Fenced, descend};
 use super::lookups::Lookups;
 use super::signposts::Signposts;
 use super::tally::{Kind, Requests, Tally, Timer};
-use crate::attach::{core_count, thread_count};
+use crate::attach::{Deadman, abort_switch, core_count, thread_count};
 
 pub struct Served {
     /// `None` once closed. The kernel may go on sending requests, from a detached mount.
@@ -27,7 +28,10 @@ pub struct Served {
     pub(super) fenced: Fenced,
     /// Major and minor, as in the mount table.
     pub device: OnceLock<(u32, u32)>,
-    pub(super) notifier: OnceLock<Notifier>,
+    /// Only ever polled.
+    connection: OnceLock<OwnedFd>,
+    notifier: OnceLock<Notifier>,
+    deadman: OnceLock<Option<Deadman>>,
     crew: OnceLock<Crew>,
     tally: Tally,
 }
@@ -41,17 +45,20 @@ impl Served {
             signposts: Signposts::default(),
             fenced,
             device: OnceLock::new(),
+            connection: OnceLock::new(),
             notifier: OnceLock::new(),
+            deadman: OnceLock::new(),
             crew: OnceLock::new(),
             tally: Tally::default(),
         }
     }
 
-    /// Serves `session` on threads that end with its connection, of which it returns a handle.
-    pub fn start(&self, session: Session<impl fuser::Filesystem>) -> io::Result<OwnedFd> {
+    /// Serves `session` on threads that end with its connection.
+    pub fn start(&self, session: Session<impl fuser::Filesystem>) -> io::Result<()> {
         let connection = session.as_fd().try_clone_to_owned()?;
         let polled = connection.try_clone()?;
         self.crew.get_or_init(|| Crew::new(polled, thread_count(), core_count()));
+        self.connection.get_or_init(|| connection);
         self.notifier.get_or_init(|| session.notifier());
         thread::Builder::new().name("mount".to_owned()).spawn(|| {
             // With the connection open and nobody reading it, every caller would hang.
@@ -60,7 +67,33 @@ impl Served {
                 process::abort();
             }
         })?;
-        Ok(connection)
+        Ok(())
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.get().is_some_and(|connection| {
+            let mut polled = [PollFd::new(connection, PollFlags::empty())];
+            let answered = poll(&mut polled, Some(&Timespec::default())).is_ok();
+            !(answered && polled[0].revents().contains(PollFlags::ERR))
+        })
+    }
+
+    /// For notifications that may wait for a request.
+    pub(super) fn patient_notifier(&self) -> Option<&Notifier> {
+        let &device = self.device.get()?;
+        let watch = || {
+            let switch = abort_switch(device)?;
+            // Once a connection has ended, its number may be another's.
+            self.is_connected().then(|| Deadman::watch(switch)).transpose()
+        };
+        let notifier = self.notifier.get()?;
+        self.deadman.get_or_init(|| {
+            watch().unwrap_or_else(|error| {
+                tracing::info!(%error, "if this daemon is killed, a mount may hang until `umount -f`");
+                None
+            })
+        });
+        Some(notifier)
     }
 
     /// Waits for the calls under way, frees unlinked files, commits, and lets go of the dataset.
@@ -94,13 +127,13 @@ impl Served {
     pub fn point(&self, dir: &Path, target: Option<&Path>) -> io::Result<()> {
         let (parent, id) = self.find(dir)?;
         self.signposts.set(id, target);
-        let notice = self.notifier.get().zip(dir.file_name());
+        let notice = self.patient_notifier().zip(dir.file_name());
         notice.map_or(Ok(()), |(kernel, name)| kernel.inval_entry(INodeNo(parent.0), name))
     }
 
     pub fn expire_listing(&self, dir: &Path) -> io::Result<()> {
         let (_, id) = self.find(dir)?;
-        self.notifier.get().map_or(Ok(()), |kernel| kernel.inval_inode(INodeNo(id.0), 0, 0))
+        self.patient_notifier().map_or(Ok(()), |kernel| kernel.inval_inode(INodeNo(id.0), 0, 0))
     }
 
     fn find(&self, path: &Path) -> io::Result<(ObjectId, ObjectId)> {
@@ -155,7 +188,8 @@ impl Served {
 
     /// Puts a whole file in the page cache. It may wait for a request, so it must hold up none.
     pub(super) fn store(&self, id: ObjectId, content: &[u8]) -> bool {
-        self.notifier.get().is_some_and(|kernel| kernel.store(INodeNo(id.0), 0, content).is_ok())
+        self.patient_notifier()
+            .is_some_and(|kernel| kernel.store(INodeNo(id.0), 0, content).is_ok())
     }
 
     /// Has the kernel ask for the file's attributes again. Unlike invalidating its pages, this

@@ -256,7 +256,9 @@ impl Drop for Rig {
             }
         }
         for path in self.mounts().iter().rev() {
-            if let Err(error) = rustix::mount::unmount(path, UnmountFlags::DETACH) {
+            if let Err(error) =
+                rustix::mount::unmount(path, UnmountFlags::DETACH | UnmountFlags::FORCE)
+            {
                 eprintln!("cannot release {}: {error}", path.display());
             }
         }

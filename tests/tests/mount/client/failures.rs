@@ -8,7 +8,8 @@ use std::thread;
 
 use cenote_client::Reader;
 use cenote_client::wire::{BUFFER, Batch, Outcome, SLOT_BYTES};
-use cenote_tests::rig::{Rig, Shape, noise, wait_until};
+use cenote_tests::rig::{Rig, Shape, complete, noise, wait_until};
+use rustix::process::Signal;
 
 use super::{REGION, ask, link_to, plain, put_batch, ring};
 
@@ -127,6 +128,33 @@ fn calls_fail_when_the_daemon_dies() {
     drop(reader);
     rig.import();
     assert_unharmed(&rig);
+    rig.finish();
+}
+
+/// The daemon is then likely to be waiting, in the kernel, for a lock that a lookup holds.
+#[test]
+fn lookups_fail_when_the_daemon_dies_during_an_ingest_beside_them() {
+    let rig = Rig::with_pool(Shape::MIRROR, "256M");
+    rig.shell("mkdir source; cd source; seq 10000 | xargs touch");
+    for round in 0..6 {
+        rig.run(&format!("create tank/{round}"));
+        let (folder, daemon) = (rig.path(format!("tank/{round}")), rig.daemon());
+        let look = |number: u64, folder: &std::path::Path| {
+            let failure = fs::metadata(folder.join(format!("absent{number}"))).unwrap_err();
+            failure.kind() != std::io::ErrorKind::NotFound
+        };
+        let lookers = [0, 1 << 32].map(|first| {
+            let folder = folder.clone();
+            thread::spawn(move || (first..).any(|number| look(number, &folder)))
+        });
+        let mut ingest = rig.command(&format!("ingest source tank/{round}"));
+        let ingest = thread::spawn(move || complete(&mut ingest));
+        wait_until("files arrive", || fs::read_dir(&folder).unwrap().next().is_some());
+        daemon.stop(Signal::KILL);
+        wait_until("the lookups fail", || lookers.iter().all(|it| it.is_finished()));
+        ingest.join().unwrap();
+        rig.import();
+    }
     rig.finish();
 }
 
