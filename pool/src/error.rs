@@ -30,8 +30,8 @@ pub enum Error {
     NoPool,
     #[error("the pool was destroyed")]
     Destroyed,
-    #[error("the pool uses {0}, which this release cannot read; upgrade Cenote")]
-    Unsupported(String),
+    #[error("the pool uses {what}, which this release cannot read; upgrade Cenote")]
+    Unsupported { pool_id: u64, what: String },
     #[error(
         "too many devices are missing or out of date ({}); bring them back, or import with \
          `-o readonly=on` to rescue what remains", .0.join(", ")

@@ -101,7 +101,7 @@ pub(crate) fn survey(backend: &dyn Backend, slot: DeviceSlot) -> Result<Option<S
     }
     let label_in = |area: &[Buffer]| match frame::decode(frame::LABEL, &area[0]).map(Label::decode)
     {
-        Some(Err(error @ Error::Unsupported(_))) => Err(error),
+        Some(Err(error @ Error::Unsupported { .. })) => Err(error),
         other => Ok(other.and_then(Result::ok)),
     };
     let front = read_fixed(backend, slot, device_sectors, End::Front);

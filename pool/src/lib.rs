@@ -40,6 +40,7 @@ pub use change::{Change, Departed, Margins, Measures, Order, Transition};
 pub use commit::Commit;
 pub use discard::Discarded;
 pub use error::{Error, Result};
+pub use format::label::VERSION as FORMAT_VERSION;
 pub use format::pointer::{Codec, HashForm, MAX_RECORD_BYTES, Pointer};
 pub use format::root::LogMark;
 pub use headers::{clear_labels, identify};

@@ -20,7 +20,7 @@ use super::time::StoredTime;
 use crate::types::{Timestamp, VolumeShape};
 
 pub const MAGIC: [u8; 8] = *b"CNT-SEND";
-pub const VERSION: u32 = 0;
+pub const VERSION: u32 = 1;
 pub const MAX_PAYLOAD_BYTES: usize = 4 << 20;
 pub const DIGEST_BYTES: usize = blake3::OUT_LEN;
 

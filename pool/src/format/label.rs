@@ -11,7 +11,7 @@ use super::Cursor;
 use crate::error::{Error, Result};
 use crate::units::{DeviceOffset, SECTOR, Txg};
 
-pub const VERSION: u32 = 0;
+pub const VERSION: u32 = 1;
 pub const RING_ROOTS: u64 = 8;
 /// One for each protected root, and one to write.
 pub const TABLE_SLOTS: u64 = 3;
@@ -98,6 +98,7 @@ impl Geometry {
 }
 
 /// Written when the device joins a pool, and again only to repair it or when the device grows.
+/// Every version starts with the same three fields, so that any release can tell what it refuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Label {
@@ -118,15 +119,19 @@ impl Label {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let version = Cursor::new(bytes, "label").take::<U32>()?.get();
+        let mut start = Cursor::new(bytes, "label");
+        let (version, features) = (start.take::<U32>()?.get(), start.take::<U64>()?.get());
+        let pool_id = start.take::<U64>()?.get();
         if version != VERSION {
-            return Err(Error::Unsupported(format!("format version {version}")));
+            return Err(Error::Unsupported { pool_id, what: format!("format version {version}") });
+        } else if features != 0 {
+            return Err(Error::Unsupported {
+                pool_id,
+                what: format!("feature flags {features:#x}"),
+            });
         }
         let mut cursor = Cursor::new(bytes, "label");
         let label = *cursor.take::<Self>()?;
-        if label.features != 0 {
-            return Err(Error::Unsupported(format!("feature flags {:#x}", label.features)));
-        }
         cursor.require(label.geometry.is_valid())?;
         Ok(label)
     }

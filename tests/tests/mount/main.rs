@@ -12,6 +12,7 @@ mod devices;
 mod durability;
 mod footprint;
 mod full_pool;
+mod golden;
 mod kills;
 mod main_job;
 mod mount_table;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use cenote_pool::io::{Access, DeviceSlot, Devices, OpenProblem};
-use cenote_pool::{Identity, PoolState};
+use cenote_pool::{Error, Identity, PoolState};
 
 use crate::paths;
 
@@ -17,21 +17,29 @@ pub struct Found {
     pub devices: Vec<PathBuf>,
 }
 
+#[derive(Default)]
 pub struct Survey {
     pools: BTreeMap<u64, Found>,
     /// Devices that may belong to a pool, and why that could not be told.
     unreadable: Vec<String>,
+    /// Pools with a member that a later release has labelled. The others would open without it.
+    newer: BTreeMap<u64, String>,
 }
 
 impl Survey {
     /// Each place is a folder to look in, or a device.
     pub fn of(places: &[PathBuf]) -> Result<Self> {
-        let mut survey = Self { pools: BTreeMap::new(), unreadable: Vec::new() };
+        let mut survey = Self::default();
         for path in candidates(places)? {
             match identify(&path) {
                 Ok(Some(identity)) => survey.add(identity, path),
                 Ok(None) => {}
-                Err(error) => survey.unreadable.push(format!("{error:#}")),
+                Err(error) => {
+                    if let Some(&Error::Unsupported { pool_id, .. }) = error.downcast_ref() {
+                        survey.newer.insert(pool_id, format!("{error:#}"));
+                    }
+                    survey.unreadable.push(format!("{error:#}"));
+                }
             }
         }
         Ok(survey)
@@ -55,7 +63,13 @@ impl Survey {
         let id = |found: &Found| found.identity.pool_id.to_string();
         let is_wanted = |found: &&Found| found.identity.pool_name == wanted || id(found) == wanted;
         match self.pools().filter(is_wanted).collect::<Vec<_>>()[..] {
+            [found] if let Some(reason) = self.newer.get(&found.identity.pool_id) => {
+                bail!("{reason}")
+            }
             [found] => Ok(found),
+            [] if let Some(reason) = self.newer.values().next() => {
+                bail!("no such pool available, unless it is on {reason}")
+            }
             [] if self.pools.values().any(|found| is_wanted(&found)) => {
                 bail!("no such pool available; it was destroyed")
             }
