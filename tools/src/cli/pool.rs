@@ -1,7 +1,6 @@
 //! The arguments of `cenote pool VERB`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
@@ -153,12 +152,12 @@ pub struct Import {
     #[arg(short, long, conflicts_with = "pool")]
     pub json: bool,
     /// Import the pools that were imported before the last shutdown or crash
-    #[arg(long, conflicts_with_all = ["pool", "json", "settings", "rewind", "discard_log", "no_mount"])]
+    #[arg(long, conflicts_with_all = ["pool", "json", "settings", "foreground"])]
+    #[arg(conflicts_with_all = ["rewind", "discard_log", "no_mount"])]
     pub known: bool,
     /// With --known, how long to wait for devices before going on without them
-    #[arg(long, value_name = "SECONDS", value_parser = monitor::interval)]
-    #[arg(requires = "known", conflicts_with_all = ["pool", "json"])]
-    pub wait: Option<Duration>,
+    #[arg(long, value_name = "SECONDS", requires = "known", conflicts_with_all = ["pool", "json"])]
+    pub wait: Option<u64>,
     /// Mount nothing
     #[arg(short = 'N', requires = "pool")]
     pub no_mount: bool,

@@ -84,7 +84,7 @@ fn a_lost_pool_or_record_blocks_no_other_and_can_be_forgotten() {
     ["gone", "garbled"].iter().for_each(|pool| create(&rig, pool));
     shut_down(&rig);
     rig.shell("rm devices/gone.img devices/1.img; echo { > run/garbled.known");
-    let message = rig.fail(&format!("{HASTY_BOOT} --wait 0.1"));
+    let message = rig.fail(&format!("{HASTY_BOOT} --wait 1"));
     assert!(message.contains("`cenote pool export -f gone`"), "{message}");
     assert!(message.contains("garbled.known"), "{message}");
     assert_eq!(pools(&rig), "tank DEGRADED");

@@ -14,6 +14,8 @@ mod status;
 mod tree;
 mod wait;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use cenote_engine::JobKind;
 
@@ -35,7 +37,7 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             Some(pool) => lifecycle::import(client, pool, &arguments)
                 .with_context(|| format!("cannot import '{pool}'")),
             None if arguments.known => {
-                let patience = arguments.wait.unwrap_or_default();
+                let patience = Duration::from_secs(arguments.wait.unwrap_or_default());
                 boot::import_known(client, &arguments.search.places, patience)
             }
             None => lifecycle::show_importable(client, &arguments.search, arguments.json),
