@@ -7,13 +7,16 @@ use cenote_tests::rig::{Rig, Shape, binary};
 use super::pages::{imitate_checkout, prepend_to_path, read, shell_blocks, source};
 use crate::sandbox::{as_nobody, give_to_nobody};
 
+/// Built in, since an ordinary user may not be able to reach the checkout.
+const GUIDE: &str = include_str!("../../../../docs/guide.md");
+
 #[test]
 fn the_readme_makes_and_uses_a_pool() {
     let mut rig = Rig::default();
     imitate_checkout(&mut rig);
     // One is running now, and the tests of installation run the other two.
     let elsewhere = ["scripts/test", "cargo install", "scripts/package"];
-    let mut blocks = shell_blocks("README.md");
+    let mut blocks = shell_blocks(&read("README.md"));
     blocks.retain(|block| !elsewhere.iter().any(|command| block.contains(command)));
     let output = rig.shell(&blocks.concat());
     assert!(output.contains(&rig.run("fingerprint docs")), "{output}");
@@ -22,10 +25,9 @@ fn the_readme_makes_and_uses_a_pool() {
 }
 
 fn follow_the_guide(rig: &Rig) {
-    let output = rig.shell(&shell_blocks("docs/guide.md").concat());
-    let guide = read("docs/guide.md");
+    let output = rig.shell(&shell_blocks(GUIDE).concat());
     let promised: Vec<_> =
-        guide.lines().filter_map(|line| Some(line.split_once("# prints: ")?.1)).collect();
+        GUIDE.lines().filter_map(|line| Some(line.split_once("# prints: ")?.1)).collect();
     assert!(promised.len() >= 5);
     promised.iter().fold(output.as_str(), |rest, text| {
         rest.split_once(text).unwrap_or_else(|| panic!("no '{text}' in its turn in {output}")).1

@@ -13,13 +13,12 @@ pub fn read(path: &str) -> String {
     fs::read_to_string(source(path)).unwrap()
 }
 
-pub fn shell_blocks(page: &str) -> Vec<String> {
-    let text = read(page);
+pub fn shell_blocks(text: &str) -> Vec<String> {
     text.split("```").filter_map(|part| Some(part.strip_prefix("sh\n")?.to_owned())).collect()
 }
 
 pub fn readme_block(containing: &str) -> String {
-    shell_blocks("README.md").into_iter().find(|block| block.contains(containing)).unwrap()
+    shell_blocks(&read("README.md")).into_iter().find(|block| block.contains(containing)).unwrap()
 }
 
 /// The arguments that a systemd service gives `cenote`.
