@@ -27,7 +27,9 @@ fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
     let source = concat!("Cenote ", env!("CARGO_PKG_VERSION"));
     // The generator's own synopsis leaves out the values that options take.
     let usage = command.clone().render_usage().to_string().replacen("Usage: ", "", 1);
-    clap_mangen::Man::new(command.clone().override_usage(usage)).source(source).generate_to(folder)?;
+    clap_mangen::Man::new(command.clone().override_usage(usage))
+        .source(source)
+        .generate_to(folder)?;
     let mut shown = command.get_subcommands().filter(|below| !below.is_hide_set());
     shown.try_for_each(|below| write_pages(below, folder))
 }

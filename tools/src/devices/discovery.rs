@@ -35,7 +35,7 @@ impl Survey {
                 Ok(Some(identity)) => survey.add(identity, path),
                 Ok(None) => {}
                 Err(error) => {
-                    if let Some(&Error::Unsupported { pool_id, .. }) = error.downcast_ref() {
+                    if let Some(pool_id) = newer_pool(&error) {
                         survey.newer.insert(pool_id, format!("{error:#}"));
                     }
                     survey.unreadable.push(format!("{error:#}"));
@@ -97,6 +97,14 @@ pub fn identify(path: &Path) -> Result<Option<Identity>> {
             .with_context(|| format!("'{}'", path.display())),
         Err(error) if matches!(error.problem, OpenProblem::Missing) => Ok(None),
         Err(error) => Err(error.into()),
+    }
+}
+
+/// The pool's id, if [`identify`] failed on a label of a later release.
+pub fn newer_pool(error: &anyhow::Error) -> Option<u64> {
+    match error.downcast_ref() {
+        Some(&Error::Unsupported { pool_id, .. }) => Some(pool_id),
+        _ => None,
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use cenote_pool::{FORMAT_VERSION, SECTOR_BYTES};
-use cenote_tests::rig::Rig;
+use cenote_tests::rig::{Rig, Shape};
 
 use super::{SPECIMENS, archive, released, unpack};
 
@@ -48,6 +48,15 @@ fn a_pool_is_refused_if_any_member_has_a_later_version_or_an_unknown_feature() {
             assert_eq!(rig.shell("b3sum devices/*"), before);
         }
     }
+}
+
+#[test]
+fn a_boot_does_not_import_a_pool_without_its_later_member() {
+    let rig = Rig::with_pool(Shape::MIRROR, "64M");
+    rig.run("pool export --keep tank");
+    relabel(&rig, 1, 0, NEXT);
+    let message = rig.fail("pool import --known -d devices");
+    assert!(message.contains(&format!("format version {NEXT}")), "{message}");
 }
 
 #[test]

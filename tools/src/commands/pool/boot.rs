@@ -111,16 +111,29 @@ fn await_devices(
 /// The pool's members by id. Their last paths come first, so that a stable name is kept and a copy
 /// is not taken for the original.
 fn search(record: &KnownPool, places: &[PathBuf]) -> Result<BTreeMap<u64, PathBuf>> {
-    let member = |path: PathBuf| {
-        let identity = discovery::identify(&path).ok().flatten()?;
-        (identity.pool_id == record.id).then_some((identity.member_id, path))
-    };
+    let mut found = BTreeMap::new();
     let last_paths = record.devices.iter().map(|device| device.path.clone());
-    let mut found: BTreeMap<_, _> = last_paths.filter_map(member).collect();
+    add_members(record.id, last_paths, &mut found)?;
     if record.devices.iter().any(|device| !found.contains_key(&device.id)) {
-        for (id, path) in discovery::candidates(places)?.into_iter().filter_map(member) {
-            found.entry(id).or_insert(path);
-        }
+        add_members(record.id, discovery::candidates(places)?, &mut found)?;
     }
     Ok(found)
+}
+
+fn add_members(
+    pool: u64,
+    paths: impl IntoIterator<Item = PathBuf>,
+    found: &mut BTreeMap<u64, PathBuf>,
+) -> Result<()> {
+    for path in paths {
+        match discovery::identify(&path) {
+            Ok(Some(identity)) if identity.pool_id == pool => {
+                found.entry(identity.member_id).or_insert(path);
+            }
+            // The other members would open without one that a later release has labelled.
+            Err(error) if discovery::newer_pool(&error) == Some(pool) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
 }
