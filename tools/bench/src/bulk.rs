@@ -12,7 +12,7 @@ use crate::files::{Stream, share_out};
 use crate::options::Workload::{ReadText, WriteText};
 use crate::options::{KIB, MIB};
 use crate::process::check_interrupt;
-use crate::scenario::Run;
+use crate::run::Run;
 
 pub const MAPPING_THREADS: u64 = 8;
 

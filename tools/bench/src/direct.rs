@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, value_parser};
 use memmap2::MmapMut;
 use rustix::fs::{Advice, OFlags};
 
@@ -14,30 +13,14 @@ use crate::files::{Tree, share_out};
 use crate::options::Workload::{self, *};
 use crate::options::{MIB, Options, SideName};
 use crate::process::run as execute;
-use crate::scenario::{Run, seconds};
+use crate::run::{Run, seconds};
 
-/// They always run under the memory limit.
-pub const WORKLOADS: [Workload; 8] =
-    [Ingest, PySmall, PyLoader, PyLarge, PyLargeDisk, PyFile, PyFileDisk, PyModel];
 const SCRIPT: &str = include_str!("../python/direct.py");
 /// What the script reads a large file in.
 const PIECE_BYTES: u64 = MIB;
 /// The best of these counts.
 const RAW_THREADS: [u64; 3] = [4, 8, 16];
 const RAW_TRANSFER_BYTES: u64 = 2 * MIB;
-
-#[derive(Args)]
-pub struct DirectOptions {
-    /// For the py- workloads, a Python that `scripts/install-client` made
-    #[arg(long, default_value = "target/torch/bin/python")]
-    python: PathBuf,
-    /// The numbers of threads to try on btrfs; the best counts
-    #[arg(long, value_delimiter = ',', default_value = "4,16", value_parser = value_parser!(u64).range(1..))]
-    python_threads: Vec<u64>,
-    /// A safetensors file for py-model
-    #[arg(long)]
-    model: Option<PathBuf>,
-}
 
 pub fn label(workload: Workload, options: &Options) -> String {
     let Options { files, file_kib, large_files, large_file_kib, checkpoint_mib, .. } = options;

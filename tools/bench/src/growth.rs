@@ -7,11 +7,12 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 
 use crate::content::Content;
+use crate::figures::{figure, median};
 use crate::files::Tree;
 use crate::options::{KIB, MIB, Options, Workload};
 use crate::process::check_interrupt;
-use crate::report::{figure, label, median};
-use crate::scenario::{seconds, stored_bytes, tree};
+use crate::report::label;
+use crate::run::{seconds, stored_bytes, tree};
 use crate::scratch::Scratch;
 use crate::side::{Cenote, Side};
 

@@ -9,6 +9,7 @@ mod cgroup;
 mod chart;
 mod content;
 mod direct;
+mod figures;
 mod files;
 mod growth;
 mod mlperf;
@@ -16,6 +17,7 @@ mod options;
 mod process;
 mod raw;
 mod report;
+mod run;
 mod scale;
 mod scenario;
 mod scratch;
@@ -31,7 +33,8 @@ use cgroup::MemoryLimit;
 use content::Content;
 use options::{MIB, Options, SideName, Workload};
 use report::Report;
-use scenario::{Run, Scenario};
+use run::Run;
+use scenario::Scenario;
 use scratch::Scratch;
 use side::{Btrfs, Cenote, Side};
 
@@ -81,7 +84,7 @@ fn compare(options: &Options, scenarios: &[Scenario], content: &Content) -> Resu
                 };
                 let record = &mut |workload: Workload, figure: f64| {
                     let label = report::label(workload, options);
-                    eprintln!("round {round}, {name}: {label}: {}", report::figure(figure));
+                    eprintln!("round {round}, {name}: {label}: {}", figures::figure(figure));
                     report.record(workload, name, figure);
                 };
                 (scenario.steps)(&mut Run {

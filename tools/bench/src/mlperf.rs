@@ -14,7 +14,7 @@ use crate::options::Workload::{
 };
 use crate::options::{KIB, MIB, Options};
 use crate::process;
-use crate::scenario::Run;
+use crate::run::Run;
 
 pub const IMAGE_KIB: u64 = 320;
 pub const RANKS: u64 = 8;

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum, value_parser};
 
-use crate::direct;
-
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 /// The largest single read or write, and so the largest of the small files.
@@ -76,6 +74,12 @@ const SLOW: [Workload; 12] = [
     Workload::Degraded,
     Workload::Contended,
 ];
+
+/// The direct client's and `ingest`'s. They run only when named, and under the memory limit.
+pub const DIRECT: [Workload; 8] = {
+    use Workload::*;
+    [Ingest, PySmall, PyLoader, PyLarge, PyLargeDisk, PyFile, PyFileDisk, PyModel]
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum SideName {
@@ -187,7 +191,7 @@ pub struct Options {
     #[command(flatten)]
     pub volume: VolumeOptions,
     #[command(flatten)]
-    pub direct: direct::DirectOptions,
+    pub direct: DirectOptions,
 
     /// The limit of the memory cgroup, which also holds the daemon; 0 for no cgroup
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u64).range(..=1 << 30))]
@@ -210,6 +214,19 @@ pub struct VolumeOptions {
     pub volume_property: Vec<String>,
 }
 
+#[derive(Args)]
+pub struct DirectOptions {
+    /// For the py- workloads, a Python that `scripts/install-client` made
+    #[arg(long, default_value = "target/torch/bin/python")]
+    pub python: PathBuf,
+    /// The numbers of threads to try on btrfs; the best counts
+    #[arg(long, value_delimiter = ',', default_value = "4,16", value_parser = value_parser!(u64).range(1..))]
+    pub python_threads: Vec<u64>,
+    /// A safetensors file for py-model
+    #[arg(long)]
+    pub model: Option<PathBuf>,
+}
+
 fn count() -> clap::builder::RangedU64ValueParser {
     value_parser!(u64).range(1..=1 << 30)
 }
@@ -221,9 +238,7 @@ fn transfer_kib() -> clap::builder::RangedU64ValueParser {
 impl Options {
     pub fn wants(&self, workload: Workload) -> bool {
         self.only.contains(&workload)
-            || self.only.is_empty()
-                && !SLOW.contains(&workload)
-                && !direct::WORKLOADS.contains(&workload)
+            || self.only.is_empty() && !SLOW.contains(&workload) && !DIRECT.contains(&workload)
     }
 
     pub fn confines(&self, data_bytes: u64) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::bulk::MAPPING_THREADS;
 use crate::chart::Bar;
+use crate::figures::{figure, median};
 use crate::mlperf::{IMAGE_KIB, RANKS};
 use crate::options::{Options, SideName, Workload};
 
@@ -55,23 +56,6 @@ pub fn compare(label: &str, sides: &[Vec<f64>; 2]) -> String {
     };
     let [other, cenote] = [other, cenote].map(|side| median(side).map_or("-".into(), figure));
     format!("{other} | {cenote} | {ratio}")
-}
-
-pub fn median(figures: &[f64]) -> Option<f64> {
-    let mut sorted = figures.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let upper = sorted.get(sorted.len() / 2)?;
-    Some(upper.midpoint(sorted[(sorted.len() - 1) / 2]))
-}
-
-/// About three significant digits.
-pub fn figure(value: f64) -> String {
-    match value {
-        10_000.0.. => format!("{:.1}K", value / 1000.0),
-        100.0.. => format!("{value:.0}"),
-        10.0.. => format!("{value:.1}"),
-        _ => format!("{value:.2}"),
-    }
 }
 
 pub fn label(workload: Workload, options: &Options) -> String {

@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use crate::content::Content;
+use crate::figures::figure;
 use crate::options::{MIB, Options, Workload};
-use crate::report::{figure, label};
-use crate::scenario::{seconds, snapshot_milliseconds, stored_bytes, tree};
+use crate::report::label;
+use crate::run::{seconds, snapshot_milliseconds, stored_bytes, tree};
 use crate::scratch::Scratch;
 use crate::side::{Cenote, Side};
 

@@ -8,11 +8,12 @@ use anyhow::Result;
 
 use crate::cgroup::MemoryLimit;
 use crate::content::Content;
+use crate::figures::figure;
 use crate::files::{Stream, Tree};
 use crate::options::{KIB, MIB, Options, Workload};
 use crate::raw;
-use crate::report::{compare, figure};
-use crate::scenario::{seconds, stored_bytes, tree};
+use crate::report::compare;
+use crate::run::{seconds, stored_bytes, tree};
 use crate::scratch::Scratch;
 use crate::side::{Btrfs, Cenote, Mirror, Side};
 

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cgroup::MemoryLimit;
 use crate::content::Content;
+use crate::figures::{figure, median};
 use crate::files::{Stream, Tree};
 use crate::options::{KIB, MIB, Options, Workload};
 use crate::process::{self, check_interrupt};
-use crate::report::{figure, label, median};
-use crate::scenario::{Run, seconds, snapshot_milliseconds, stored_bytes, tree};
+use crate::report::label;
+use crate::run::{Run, seconds, snapshot_milliseconds, stored_bytes, tree};
 use crate::scratch::Scratch;
 use crate::side::{Cenote, Side};
 

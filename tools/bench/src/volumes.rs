@@ -11,9 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::content::Content;
+use crate::figures::{figure, median};
 use crate::options::{MIB, Options, SideName, VolumeOptions, Workload};
 use crate::process::{check_interrupt, run};
-use crate::report::{compare, figure, label, median};
+use crate::report::{compare, label};
 use crate::scratch::Scratch;
 use crate::side::{Btrfs, Cenote, Side};
 

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use cenote_loop::{LoopDevice, Settings};
 
-use super::{DATASET, Mirror, Side};
+use super::interface::{DATASET, Mirror, Side};
 use crate::options::SideName;
 use crate::process::{run, warn};
 use crate::scratch::Scratch;

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::UnmountFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{DATASET, Mirror, Side};
+use super::interface::{DATASET, Mirror, Side};
 use crate::files::require_mount;
 use crate::options::{KIB, Options, SideName};
 use crate::process::{run, warn};
