@@ -7,7 +7,7 @@ use cenote_engine::{
     SetAttributes,
 };
 
-use super::specimen::{DISK_BYTES, RECORD_BYTES, Specimen, populate, write};
+use super::contents::{DISK_BYTES, RECORD_BYTES, populate, small_env, write};
 use crate::sim::{Disks, seeded_env};
 use crate::simulation::{Plan, frames};
 
@@ -33,8 +33,7 @@ fn create(env: Env) -> Result<(Arc<Disks>, Engine)> {
 
 /// Its files have little content, so that most changes to a stream land in its structure.
 fn sender() -> Result<Engine> {
-    let (_, engine) =
-        create(seeded_env(2, Limits { stream_bytes: 800, ..Specimen::env().limits }))?;
+    let (_, engine) = create(seeded_env(2, Limits { stream_bytes: 800, ..small_env().limits }))?;
     let (top, note) = (ObjectId::ROOT, [("user:note".to_owned(), "sent".to_owned())]);
     engine.create_dataset("tank/sent", Owner::default(), &note)?;
     let files = engine.open("tank/sent")?;
@@ -93,7 +92,7 @@ impl History {
             [false, true].map(|all| send("tank/sent@b", Some("tank/sent@a"), all));
         let (incremental, recursive) = (incremental?, recursive?);
 
-        let (cut_replica, engine) = create(Specimen::env())?;
+        let (cut_replica, engine) = create(small_env())?;
         engine.receive(Self::REPLICA, &Default::default(), &mut &full.concat()[..], &mut ())?;
         let replica = cut_replica.fork();
         let token = Self::save_start(&engine, Self::REPLICA, &incremental)?;

@@ -2,6 +2,7 @@
 //! them and then recomputes every checksum above it. What it makes passes for the engine's own
 //! writing, so it reaches the parsers and the rules of `check`, which rot never does.
 
+mod contents;
 mod editor;
 mod headers;
 mod history;

@@ -50,6 +50,12 @@ impl Command {
 }
 
 impl Model {
+    pub fn new(pool: &str, properties: &[(String, String)], now: Timestamp) -> Self {
+        let mut model = Self::default();
+        model.apply(&Command::Create { name: pool.into(), properties: properties.into() }, now);
+        model
+    }
+
     /// Applies a command that has no [refusals](Self::refusals). Snapshots that it leaves ripe stay
     /// until [`Self::listed_as`].
     pub fn apply(&mut self, command: &Command, now: Timestamp) {

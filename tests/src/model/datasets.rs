@@ -2,10 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cenote_engine::Timestamp;
-
-use super::commands::Command;
-use super::listing::Observed;
 use super::tree::Tree;
 
 /// A filesystem or a snapshot.
@@ -85,7 +81,7 @@ impl Dataset {
     }
 
     /// Accepts `found` as what a crash left, and says how many operations that undid.
-    fn recover(&mut self, found: &Tree) -> Result<usize, String> {
+    pub(super) fn recover(&mut self, found: &Tree) -> Result<usize, String> {
         let matches = |tree: &Tree| tree.named().eq(found.named());
         let Some(undone) = self.history.iter().rev().position(matches) else {
             let from = |tree: &Tree| tree.difference(found).unwrap_or_default();
@@ -106,12 +102,6 @@ impl Dataset {
 }
 
 impl Model {
-    pub fn new(pool: &str, properties: &[(String, String)], now: Timestamp) -> Self {
-        let mut model = Self::default();
-        model.apply(&Command::Create { name: pool.into(), properties: properties.into() }, now);
-        model
-    }
-
     pub(super) fn add(&mut self, name: &str, tree: Tree) -> &mut Dataset {
         self.last_serial += 1;
         self.datasets.entry(name.into()).or_insert(Dataset {
@@ -245,16 +235,6 @@ impl Model {
             dataset.forget_before(frozen.unwrap_or(0));
         }
     }
-
-    /// If a crash may have left `found`, returns the model that carries on from there and the
-    /// number of operations undone. Otherwise says what is wrong.
-    pub fn recovered(&self, found: &Observed) -> Result<(Self, usize), String> {
-        let (mut model, mut undone) = (self.clone().listed_as(&found.rows)?, 0);
-        for (name, dataset) in &mut model.datasets {
-            undone += dataset.recover(&found.trees[name]).map_err(|why| format!("{name} {why}"))?;
-        }
-        Ok((model, undone))
-    }
 }
 
 /// The filesystem of a snapshot or bookmark, or the filesystem above a filesystem.
@@ -270,38 +250,4 @@ pub fn filesystem_of(name: &str) -> &str {
 /// Whether `name` is `top`, or anything below it.
 pub fn is_within(name: &str, top: &str) -> bool {
     name == top || parent(name).is_some_and(|above| is_within(above, top))
-}
-
-#[cfg(test)]
-mod tests {
-    use cenote_engine::{ObjectId, SetAttributes};
-
-    use super::*;
-    use crate::model::Operation;
-
-    #[test]
-    fn a_crash_may_leave_any_moment_since_the_last_durable_one() {
-        let now = Timestamp::default();
-        let mut model = Model::new("tank", &[], now);
-        let mut moments = vec![model.observed()];
-        for uid in 1..=4 {
-            let changes = SetAttributes { uid: Some(uid), ..SetAttributes::default() };
-            let operation = Operation::SetAttributes { id: ObjectId::ROOT, changes };
-            model.dataset("tank").advance().apply(&operation, now, None);
-            moments.push(model.observed());
-            if uid == 2 {
-                model.freeze();
-            }
-        }
-        let undone = |model: &Model| -> Vec<_> {
-            moments.iter().filter_map(|found| Some(model.recovered(found).ok()?.1)).collect()
-        };
-        assert_eq!(undone(&model), [4, 3, 2, 1, 0]);
-        model.commit_frozen();
-        assert_eq!(undone(&model), [2, 1, 0]);
-        model.commit();
-        assert_eq!(undone(&model), [0]);
-        model.apply(&Command::Snapshot(vec!["tank@a".into()]), now);
-        assert_eq!(undone(&model), [0; 0]);
-    }
 }

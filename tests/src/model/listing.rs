@@ -39,6 +39,16 @@ impl Model {
         Observed { rows: self.rows(), trees: trees.collect() }
     }
 
+    /// If a crash may have left `found`, returns the model that carries on from there and the
+    /// number of operations undone. Otherwise says what is wrong.
+    pub fn recovered(&self, found: &Observed) -> Result<(Self, usize), String> {
+        let (mut model, mut undone) = (self.clone().listed_as(&found.rows)?, 0);
+        for (name, dataset) in &mut model.datasets {
+            undone += dataset.recover(&found.trees[name]).map_err(|why| format!("{name} {why}"))?;
+        }
+        Ok((model, undone))
+    }
+
     fn rows(&self) -> Rows {
         let by_name = self.names().map(|name| (name.clone(), self.row(name))).collect();
         Rows { by_name, has_saved_receive: false }
@@ -75,5 +85,39 @@ impl Model {
         names.find(|name| expected.get(*name) != found.get(*name)).map_or(Ok(self), |name| {
             Err(format!("{name} should be {:?}, but is {:?}", expected.get(name), found.get(name)))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cenote_engine::{ObjectId, SetAttributes, Timestamp};
+
+    use super::*;
+    use crate::model::{Command, Operation};
+
+    #[test]
+    fn a_crash_may_leave_any_moment_since_the_last_durable_one() {
+        let now = Timestamp::default();
+        let mut model = Model::new("tank", &[], now);
+        let mut moments = vec![model.observed()];
+        for uid in 1..=4 {
+            let changes = SetAttributes { uid: Some(uid), ..SetAttributes::default() };
+            let operation = Operation::SetAttributes { id: ObjectId::ROOT, changes };
+            model.dataset("tank").advance().apply(&operation, now, None);
+            moments.push(model.observed());
+            if uid == 2 {
+                model.freeze();
+            }
+        }
+        let undone = |model: &Model| -> Vec<_> {
+            moments.iter().filter_map(|found| Some(model.recovered(found).ok()?.1)).collect()
+        };
+        assert_eq!(undone(&model), [4, 3, 2, 1, 0]);
+        model.commit_frozen();
+        assert_eq!(undone(&model), [2, 1, 0]);
+        model.commit();
+        assert_eq!(undone(&model), [0]);
+        model.apply(&Command::Snapshot(vec!["tank@a".into()]), now);
+        assert_eq!(undone(&model), [0; 0]);
     }
 }

@@ -5,9 +5,17 @@ use serde_json::Value;
 use super::Rig;
 
 impl Rig {
-    /// How many requests the kernel has made of the pool's present mounts.
+    /// The pool's entry in `stats -j`.
+    pub fn stats(&self) -> Value {
+        let mut all: Value = serde_json::from_str(&self.run("stats -j tank")).expect("valid JSON");
+        all["pools"]["tank"].take()
+    }
+
+    /// How many requests the kernel has made of the pool's present mounts. The kinds that include
+    /// `sync` and `statfs` are left out, since any process on the machine can cause those.
     pub fn requests(&self) -> u64 {
-        total(&self.status()["mounts"], "requests")
+        let kinds = &self.stats()["requests"];
+        total(kinds, "count") - total(&kinds["sync"], "count") - total(&kinds["other"], "count")
     }
 
     /// The bytes read from and written to all devices since the import.

@@ -3,6 +3,7 @@
 //! Commands run in the rig's own folder. Its pool is named `tank`, is mounted at `./tank`, and
 //! keeps its members in `./devices`.
 
+mod beside;
 mod calls;
 mod counts;
 mod data;
@@ -17,6 +18,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+pub use beside::beside;
 pub use calls::{errno_of, map_file, open_with, sparse_file};
 pub use data::{noise, overwrite};
 pub use loop_device::LoopDevice;
@@ -46,6 +48,16 @@ impl Shape {
 /// Cargo's target folder, given that a test runs from `<target>/<profile>/deps`.
 pub fn target_dir() -> PathBuf {
     profile_dir().parent().expect("a profile's folder is inside the target folder").to_owned()
+}
+
+/// A path in the checkout that the tests were built from.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Whether `CENOTE_LONG` asks for the long form of the tests that have one.
+pub fn is_long() -> bool {
+    std::env::var_os("CENOTE_LONG").is_some()
 }
 
 fn profile_dir() -> PathBuf {
@@ -163,6 +175,17 @@ impl Rig {
         self.run(&format!("pool get -Hp -o value {property} tank")).parse().expect("a number")
     }
 
+    /// Exact values, a line for each.
+    #[track_caller]
+    pub fn property(&self, property: &str, dataset: &str) -> String {
+        self.run(&format!("get -Hp -o value {property} {dataset}"))
+    }
+
+    #[track_caller]
+    pub fn number(&self, property: &str, dataset: &str) -> u64 {
+        self.property(property, dataset).parse().expect("a number")
+    }
+
     /// The pool's entry in `pool status -j`.
     #[track_caller]
     pub fn status(&self) -> serde_json::Value {
@@ -271,7 +294,7 @@ fn listener(socket: &Path) -> Option<Process> {
 }
 
 /// A socket's address holds about 100 bytes, so this reaches it through its open folder.
-pub(crate) fn connect(socket: &Path) -> std::io::Result<UnixStream> {
+pub fn connect(socket: &Path) -> std::io::Result<UnixStream> {
     let dir = fs::File::open(socket.parent().unwrap_or(socket))?;
     let short = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&dir));
     UnixStream::connect(Path::new(&short).join(socket.file_name().unwrap_or_default()))

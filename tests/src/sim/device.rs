@@ -11,34 +11,11 @@ use fastrand::Rng;
 use rustix::io::Errno;
 
 use super::counters::{Count, Counters};
+use super::faults::{Fault, Rot};
 use super::image::{Image, Sector};
 
 /// Short transfers and torn sectors break at multiples of this.
 const PIECE_BYTES: usize = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
-    ShortTransfer,
-    /// `EAGAIN`.
-    TryAgain,
-    ReadError,
-    /// `EIO`, with any part of the write stored.
-    WriteError,
-    /// `EIO`, and the cache is lost as in a power cut. The next flush succeeds.
-    FailedFlush,
-    /// Reported as done, and stored nowhere.
-    LostWrite,
-    /// Reported as done, and stored elsewhere on the device.
-    MisdirectedWrite,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Rot {
-    FlipBit,
-    Garbage,
-    /// Reads fail with `EIO` until the sector is written again.
-    Unreadable,
-}
 
 /// The dice and the tally, which the devices of a machine share.
 #[derive(Clone)]

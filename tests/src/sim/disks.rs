@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::counters::{Count, Counters};
-use super::device::{Device, Fate, Fault, Rot};
+use super::device::{Device, Fate};
+use super::faults::{Fault, Rot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {

@@ -5,9 +5,10 @@ mod counters;
 mod device;
 mod disks;
 mod env;
+mod faults;
 mod image;
 
 pub use counters::{Count, Counters};
-pub use device::{Fault, Rot};
 pub use disks::{Access, Disks, Io, Verdict};
 pub use env::{SeededEntropy, SimClock, seeded_env};
+pub use faults::{Fault, Rot};

@@ -7,8 +7,8 @@ use cenote_engine::format::key::Kind;
 use cenote_engine::{FileKind, ObjectId, VolumeShape};
 use cenote_pool::{HashForm, Txg};
 
+use crate::defects::{Defect, assert_each_is_reported};
 use crate::planter::Planter;
-use crate::{Defect, assert_each_is_reported};
 
 // The ids of a specimen's files. The cookie of a file's first name is its id.
 pub const TOP: u64 = 1;

@@ -8,9 +8,9 @@ use cenote_engine::format::key::{Key, Kind};
 use cenote_engine::{FileKind, Timestamp};
 use cenote_pool::Txg;
 
+use crate::defects::{Defect, assert_each_is_reported};
 use crate::files::{LARGE, MEDIUM, OUTER, PIPE, SMALL, TOP};
 use crate::planter::{CLONE, Planter};
-use crate::{Defect, assert_each_is_reported};
 
 /// Only an inode differs from the origin's, and the items that it no longer suits are shared.
 const CHANGES: &[Defect] = &[

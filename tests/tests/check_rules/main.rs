@@ -1,33 +1,16 @@
 //! Each rule of `pool check`, shown to fire by planting its defect in a sound pool.
 
+mod defects;
 mod files;
 mod histories;
 mod planter;
 mod refusals;
 mod space;
 
-use cenote_engine::check;
 use cenote_tests::image::Specimen;
 use cenote_tests::simulation::assert_sound;
 
 use crate::planter::Planter;
-
-/// Part of the problem that must be reported, and how to cause it.
-type Defect = (&'static str, fn(&mut Planter<'_>));
-
-fn assert_each_is_reported(defects: &[Defect]) {
-    let mut missed = Vec::new();
-    for (pool, specimen) in Specimen::all().iter().enumerate() {
-        for (expected, plant) in defects {
-            let disks = specimen.edited(|part| plant(&mut Planter::new(part)));
-            let found = check(disks, Specimen::env(), &mut |_, _| {}).map(|report| report.problems);
-            if !found.iter().flatten().any(|problem| problem.contains(expected)) {
-                missed.push(format!("pool {pool}: expected {expected:?}, found {found:?}"));
-            }
-        }
-    }
-    assert!(missed.is_empty(), "{}", missed.join("\n"));
-}
 
 #[test]
 fn pools_with_nothing_planted_are_clean() {

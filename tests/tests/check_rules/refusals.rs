@@ -7,7 +7,7 @@ use cenote_engine::{Engine, check};
 use cenote_pool::ImportOptions;
 use cenote_tests::image::Specimen;
 
-use crate::Defect;
+use crate::defects::Defect;
 use crate::planter::{PLAIN, Planter};
 
 const REFUSED: &[Defect] = &[

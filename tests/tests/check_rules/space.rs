@@ -7,9 +7,9 @@ use cenote_pool::format::space::SpaceChange;
 use cenote_pool::{Run, SECTOR_BYTES, Txg};
 use cenote_tests::image::Structure;
 
+use crate::defects::{Defect, assert_each_is_reported};
 use crate::files::{LARGE, MEDIUM};
 use crate::planter::Planter;
-use crate::{Defect, assert_each_is_reported};
 
 fn dead_runs(at: &mut Planter<'_>, change: impl Fn(&mut Vec<Run>)) {
     at.items(Kind::DEAD_RUNS, |_, value| {

@@ -10,10 +10,6 @@ use serde_json::Value;
 const FILES: u64 = 100;
 const FILE_BYTES: u64 = 112 << 10;
 
-fn stats(rig: &Rig) -> Value {
-    serde_json::from_str::<Value>(&rig.run("stats -j tank")).unwrap()["pools"]["tank"].take()
-}
-
 fn number(value: &Value) -> u64 {
     value.as_u64().unwrap()
 }
@@ -49,7 +45,7 @@ fn stats_show_what_epochs_and_prefetch_did() {
     let from_disks = [0, 1, 2].map(|seed| epoch(&rig, seed));
     assert!(from_disks[2] <= FILES * FILE_BYTES * 55 / 100, "{from_disks:?}");
 
-    let stats = stats(&rig);
+    let stats = rig.stats();
     let hits = number(&stats["cache"]["data_hit_bytes"]);
     assert!(hits >= FILES * FILE_BYTES * 45 / 100, "{stats}");
     assert!(hits + number(&stats["cache"]["data_miss_bytes"]) >= 2 * FILES * FILE_BYTES, "{stats}");
@@ -84,10 +80,10 @@ fn prefetch_leaves_an_epoch_nothing_to_ask_for() {
     });
     write_samples(&rig);
     assert_eq!(rig.run("prefetch tank/train tank/small"), "read 12.5M in 300 files");
-    let before = stats(&rig);
+    let before = rig.stats();
     assert!(number(&before["cache"]["prefetch_used_bytes"]) > 0, "{before}");
     rig.shell("cat tank/train/* tank/small/[0-9]* > /dev/null");
-    assert_eq!(stats(&rig)["requests"]["read"]["count"], before["requests"]["read"]["count"]);
+    assert_eq!(rig.stats()["requests"]["read"]["count"], before["requests"]["read"]["count"]);
 
     let output = rig.output("prefetch tank/absent tank/small/7");
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b"read 8K in 1 file\n"[..]));
@@ -105,7 +101,7 @@ fn a_cache_device_stays_warm_and_is_harmless() {
     assert_eq!(epoch(&rig, 0), 0);
     rig.reimport();
     assert_eq!(epoch(&rig, 1), 0);
-    assert!(number(&stats(&rig)["tier"]["hit_bytes"]) >= FILES * FILE_BYTES);
+    assert!(number(&rig.stats()["tier"]["hit_bytes"]) >= FILES * FILE_BYTES);
     for listing in ["stats", "pool iostat -v", "pool list -v", "pool status -j", "pool metrics"] {
         assert!(rig.run(listing).contains("fast.img"), "{listing}");
     }
@@ -113,7 +109,7 @@ fn a_cache_device_stays_warm_and_is_harmless() {
     rig.reimport();
     overwrite(&rig.path("devices/fast.img"), 4 << 20..10 << 20);
     assert!(epoch(&rig, 2) > 0);
-    assert!(number(&stats(&rig)["tier"]["damaged_bytes"]) > 0);
+    assert!(number(&rig.stats()["tier"]["damaged_bytes"]) > 0);
 
     rig.export();
     fs::remove_file(rig.path("devices/fast.img")).unwrap();
@@ -132,7 +128,7 @@ fn a_missing_log_device_stops_an_import_after_a_crash() {
     rig.run("pool create -s 128M -m ./tank tank mirror devices/0.img devices/1.img log devices/log.img cache devices/fast.img");
     let logged = || {
         number(
-            &stats(&rig)["devices"].as_object().unwrap().values().nth(2).unwrap()["write"]["bytes"],
+            &rig.stats()["devices"].as_object().unwrap().values().nth(2).unwrap()["write"]["bytes"],
         )
     };
     let (before, mut file) = (logged(), File::create(rig.path("tank/journal")).unwrap());

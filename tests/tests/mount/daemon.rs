@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::net::UnixStream;
 
-use cenote_tests::rig::{Rig, Shape, complete, noise, succeed, wait_until};
+use cenote_tests::rig::{Reaped, Rig, Shape, complete, noise, succeed, wait_until};
 use rustix::process::Signal;
 
 use crate::sandbox::{NOBODY, as_nobody};
@@ -49,13 +49,13 @@ fn sigterm_exports_cleanly_even_with_a_file_open() {
     rig.export();
     let mut import = rig.command("pool import --foreground -d devices tank");
     let mut daemon =
-        import.stderr(File::create(rig.path("run/tank.log")).unwrap()).spawn().unwrap();
+        Reaped(import.stderr(File::create(rig.path("run/tank.log")).unwrap()).spawn().unwrap());
     wait_until("the pool is up", || rig.output("pool status tank").status.success());
-    assert_eq!(rig.pool_number("pid"), u64::from(daemon.id()));
+    assert_eq!(rig.pool_number("pid"), u64::from(daemon.0.id()));
     let mut file = File::create(rig.path("tank/unsynced")).unwrap();
     file.write_all(&noise(1, 300_000)).unwrap();
     rig.daemon().stop(Signal::TERM);
-    assert!(daemon.wait().unwrap().success());
+    assert!(daemon.0.wait().unwrap().success());
     assert!(rig.mounts().is_empty());
     assert!(rig.run("pool import -d devices").contains("EXPORTED"));
     rig.import();

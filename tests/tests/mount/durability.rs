@@ -167,5 +167,5 @@ fn await_commit(rig: &Rig, bytes_before: usize) {
 }
 
 fn committed_bytes(rig: &Rig) -> usize {
-    rig.run("get -Hp -o value referenced tank").parse().unwrap()
+    rig.number("referenced", "tank") as usize
 }

@@ -6,14 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::Duration;
 
-use cenote_tests::rig::{Rig, Shape, map_file, noise, wait_until};
+use cenote_tests::rig::{Rig, Shape, is_long, map_file, noise, wait_until};
 
 const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;
-
-fn is_long() -> bool {
-    std::env::var_os("CENOTE_LONG").is_some()
-}
 
 /// A pool with one cold file, whose content repeats this block.
 fn cold_file(mebibytes: usize) -> (Rig, Vec<u8>) {

@@ -29,7 +29,7 @@ fn fill_fragment_crash_and_empty(shape: Shape) {
     let rig = Rig::with_pool(shape, "64M");
     let usage = || {
         rig.run("pool sync tank");
-        (rig.run("get -Hp -o value used tank"), rig.pool_number("allocated"))
+        (rig.number("used", "tank"), rig.pool_number("allocated"))
     };
     let (used_at_start, allocated_at_start) = usage();
     fs::create_dir(rig.path("tank/files")).unwrap();

@@ -6,23 +6,14 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use cenote_tests::rig::{
-    LoopDevice, Rig, Shape, assert_same_tree, copy_tree, noise, overwrite, target_dir,
+    LoopDevice, Rig, Shape, assert_same_tree, copy_tree, is_long, noise, overwrite, source,
+    target_dir,
 };
 
 use crate::sandbox::{as_nobody, give_to_nobody, without_io_uring};
 
-/// `CENOTE_LONG=1` takes all of `/usr/share`, where the default is its first thousand files.
-static LONG: LazyLock<bool> = LazyLock::new(|| std::env::var_os("CENOTE_LONG").is_some());
-
-const FETCH_WEIGHTS: &str = r#"
-import huggingface_hub, shutil, sys
-model = "sentence-transformers/all-MiniLM-L6-v2"
-path = huggingface_hub.hf_hub_download(model, "model.safetensors", cache_dir=sys.argv[1])
-shutil.copyfile(path, "model.safetensors")
-"#;
-
 const GATHER: &str = r#"
-    mkdir -p corpus/checkout; mv model.safetensors corpus; cd corpus
+    mkdir -p corpus/checkout; cp "$WEIGHTS" corpus; cd corpus
     (cd /usr; find share -type f -o -type l | sort | sed -n "1,${FILES}p" | tar cT -) | tar x
     cp -r "$WORKSPACE"/{pool,engine,tools} checkout
     git -C checkout init -q; git -C checkout add .
@@ -31,14 +22,18 @@ const GATHER: &str = r#"
 "#;
 
 /// Part of `/usr/share`, a git checkout and a model's weights, gathered once.
+/// `CENOTE_LONG=1` takes all of `/usr/share`, where the default is its first thousand files.
 pub static CORPUS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let corpus = target_dir().join(if *LONG { "corpus-long" } else { "corpus" });
+    let corpus = target_dir().join(if is_long() { "corpus-long" } else { "corpus" });
     if !corpus.exists() {
         let mut rig = Rig::default();
-        rig.set_env("WORKSPACE", concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-        rig.set_env("FILES", if *LONG { "$" } else { "1000" });
+        rig.set_env("WORKSPACE", source("").to_str().unwrap());
+        rig.set_env("FILES", if is_long() { "$" } else { "1000" });
         rig.set_env("GIT_CONFIG_GLOBAL", "/dev/null");
-        rig.python(["-c", FETCH_WEIGHTS, target_dir().join("models").to_str().unwrap()]);
+        rig.set_env(
+            "WEIGHTS",
+            &rig.download_weights(target_dir().join("models").to_str().unwrap()),
+        );
         rig.shell(GATHER);
         fs::rename(rig.path("corpus"), &corpus).unwrap();
     }
@@ -53,7 +48,7 @@ const CHANGE: &str = "
 ";
 
 fn device_bytes() -> u64 {
-    if *LONG { 4 << 30 } else { 192 << 20 }
+    if is_long() { 4 << 30 } else { 192 << 20 }
 }
 
 /// Damages as many devices as the shape can lose, scrubs, and then loses as many others.

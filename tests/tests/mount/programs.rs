@@ -2,18 +2,12 @@
 
 use std::{fs, thread};
 
-use cenote_tests::rig::{Rig, Shape, assert_same_tree, noise, succeed};
-
-const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-
-fn script(name: &str) -> String {
-    format!("{WORKSPACE}/tests/python/{name}.py")
-}
+use cenote_tests::rig::{Rig, Shape, assert_same_tree, noise, source, succeed};
 
 /// A pool, and beside it a folder `source` with this project's code in it.
 fn rig_with_source() -> Rig {
     let mut rig = Rig::with_pool(Shape::RAIDZ1, "256M");
-    rig.set_env("WORKSPACE", WORKSPACE);
+    rig.set_env("WORKSPACE", source("").to_str().unwrap());
     rig.shell(r#"mkdir source; cp -r "$WORKSPACE"/{engine,pool,fuse-frontend} source"#);
     fs::write(rig.path("source/weights"), noise(1, 3_000_000)).unwrap();
     rig
@@ -96,9 +90,9 @@ fn python_venv() {
 
 fn database(kind: &str) {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
-    rig.python([&script("databases"), kind, "fill", "tank/db"]);
+    rig.python_script("databases", &[kind, "fill", "tank/db"]);
     rig.reimport();
-    assert_eq!(rig.python([&script("databases"), kind, "dump", "tank/db"]), "400 values");
+    assert_eq!(rig.python_script("databases", &[kind, "dump", "tank/db"]), "400 values");
     rig.finish();
 }
 
@@ -115,15 +109,15 @@ fn lmdb_from_several_processes() {
 #[test]
 fn hugging_face_cache_and_safetensors() {
     let rig = Rig::with_pool(Shape::MIRROR, "512M");
-    let weights = rig.python([&script("models"), "download", "tank/hub"]);
-    rig.python([&script("models"), "resave", &weights, "tank/tuned.safetensors"]);
+    let weights = rig.download_weights("tank/hub");
+    rig.python_script("models", &["resave", &weights, "tank/tuned.safetensors"]);
     rig.reimport();
     // The hub names a large file by its SHA-256.
     let blob = fs::read_link(rig.path(&weights)).unwrap();
     let sum = succeed(rig.program("sha256sum").arg(&weights));
     assert_eq!(blob.file_name().unwrap(), &sum[..64]);
     fs::copy(rig.path(&weights), rig.path("base.safetensors")).unwrap();
-    rig.python([&script("models"), "resave", "base.safetensors", "tuned.safetensors"]);
+    rig.python_script("models", &["resave", "base.safetensors", "tuned.safetensors"]);
     rig.shell("cmp tuned.safetensors tank/tuned.safetensors");
     rig.finish();
 }

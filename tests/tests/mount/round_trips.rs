@@ -44,7 +44,6 @@ fn small_files_cost_few_requests_and_none_once_cached() {
     };
     let (first, second) = (requests_of(&rig, epoch), requests_of(&rig, epoch));
     assert!(first <= FILES + 20, "{first} requests in the first epoch");
-    // Not zero, because any process on the machine may call `sync` or `statfs`.
     assert!(second <= 5, "{second} requests in the second epoch");
     rig.finish();
 }
@@ -90,7 +89,7 @@ fn appending_to_a_followed_log_costs_no_more_as_it_grows() {
     let (first, last) = (costs[0], costs[9]);
     assert!(last.0 <= first.0 + 20, "{costs:?}");
     // The file's last record is the most that may be read, or rewritten on each device.
-    let record: u64 = rig.run("get -Hp -o value recordsize tank").parse().unwrap();
+    let record = rig.number("recordsize", "tank");
     assert!(last.1 <= first.1 + record && last.2 <= first.2 + 2 * record, "{costs:?}");
     drop(follower);
     rig.finish();

@@ -8,7 +8,7 @@ use cenote_engine::{
 };
 use cenote_pool::{ImportOptions, MemberStatus, PoolLimits, SECTOR_BYTES};
 pub use cenote_tests::rig::noise;
-use cenote_tests::sim::{Disks, seeded_env};
+use cenote_tests::sim::{Disks, Rot, seeded_env};
 pub use cenote_tests::simulation::assert_empty;
 use cenote_tests::simulation::{Plan, assert_sound};
 
@@ -111,6 +111,13 @@ impl Bench {
 
     pub fn members(&self) -> Vec<MemberStatus> {
         self.engine.status().pool.groups.remove(0).members
+    }
+
+    /// Ruins every copy of the sector that starts `content`.
+    pub fn ruin(&self, content: &[u8]) {
+        for (disk, at) in self.locate(content) {
+            assert_eq!(self.disks.rot(disk, [at], Rot::Garbage), 1);
+        }
     }
 
     /// The disk and offset of every sector that holds the first sector of `content`.

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use cenote_engine::{Error, NewVolume, Volume};
 use cenote_pool::Buffer;
-use cenote_tests::sim::Rot;
 use fastrand::Rng;
 
 use crate::bench::*;
@@ -20,13 +19,6 @@ impl Bench {
 
     pub fn reopen(&self) -> Volume {
         self.engine.open_volume(NAME).expect("opening the volume")
-    }
-
-    /// Ruins every copy of the sector that starts `content`.
-    pub fn ruin(&self, content: &[u8]) {
-        for (disk, at) in self.locate(content) {
-            assert_eq!(self.disks.rot(disk, [at], Rot::Garbage), 1);
-        }
     }
 
     fn resize(&self, size: usize) -> Result<(), Error> {

@@ -3,12 +3,9 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
 
 use cenote_client::{Reader, Request};
-use cenote_tests::rig::{Rig, Shape, noise};
+use cenote_tests::rig::{Rig, Shape, beside, noise};
 
 use super::{REGION, ask, link_to, plain};
 use crate::damage::destroy_row;
@@ -94,17 +91,11 @@ fn a_write_is_seen_at_once_and_a_replaced_file_is_never_mixed() {
         fs::rename(rig.path("tank/new"), &path).unwrap();
     };
     replace(1);
-    let is_done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            (2..20).for_each(replace);
-            is_done.store(true, SeqCst);
-        });
-        while !is_done.load(SeqCst) {
-            let found = reader.read("file").unwrap();
-            assert!(*found == *vec![found[0]; 7 << 20]);
-        }
-    });
+    let read = || {
+        let found = reader.read("file").unwrap();
+        assert!(*found == *vec![found[0]; 7 << 20]);
+    };
+    beside(read, || (2..20).for_each(replace));
     drop(reader);
     rig.finish();
 }
@@ -176,7 +167,7 @@ fn an_epoch_makes_no_request_of_the_mount() {
     let absolute = names.iter().map(|name| rig.path("v1").join(name));
     let found = reader.read_batch(absolute).unwrap();
     assert!(found.iter().map(|bytes| &bytes[..]).eq(names.iter().map(String::as_bytes)));
-    // The kernel may still be forgetting files, and other tests list all mounts.
+    // The kernel may still be forgetting files.
     assert!(rig.requests() - before < 100);
     assert_eq!(Reader::open(rig.dir()).err().unwrap().kind(), ErrorKind::Unsupported);
     drop(reader);

@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::io::Write;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use cenote_client::Reader;
 use cenote_client::wire::{BUFFER, Batch, Outcome, SLOT_BYTES};
-use cenote_tests::rig::{Rig, Shape, complete, noise, wait_until};
+use cenote_tests::rig::{Rig, Shape, beside, complete, noise, wait_until};
 use rustix::process::Signal;
 
 use super::{REGION, ask, link_to, plain, put_batch, ring};
@@ -71,15 +69,9 @@ fn nonsense_ends_only_its_own_session_and_leaves_nothing_behind() {
 #[test]
 fn scribbling_on_the_buffer_is_never_blamed_on_a_device() {
     let rig = rig_with_file();
-    let (link, is_done) = (link_to(&rig.path("tank")), AtomicBool::new(false));
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(SeqCst) {
-                (REGION.start..REGION.end)
-                    .step_by(4096)
-                    .for_each(|at| link.memory.copy_in(at, b"!!"));
-            }
-        });
+    let link = link_to(&rig.path("tank"));
+    let scribble = || REGION.step_by(4096).for_each(|at| link.memory.copy_in(at, b"!!"));
+    beside(scribble, || {
         // A failed check shows as a second, private read of both halves.
         wait_until("a check has failed", || {
             let before = rig.device_bytes().0;
@@ -87,7 +79,6 @@ fn scribbling_on_the_buffer_is_never_blamed_on_a_device() {
                 (0..20).filter(|_| matches!(ask(&link, "file"), Outcome::Done(..))).count();
             served < 20 || rig.device_bytes().0 - before > 22 * FILE_BYTES as u64
         });
-        is_done.store(true, SeqCst);
     });
     assert_unharmed(&rig);
     rig.finish();

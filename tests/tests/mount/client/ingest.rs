@@ -3,10 +3,9 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
-use cenote_tests::rig::{Rig, Shape, assert_same_tree, noise, wait_until, walk};
+use cenote_tests::rig::{Rig, Shape, assert_same_tree, connect, noise, wait_until, walk};
 
 use crate::sandbox::{NOBODY, as_nobody, give_to_nobody};
 
@@ -155,9 +154,8 @@ fn it_resumes_after_a_full_dataset_or_a_kill_and_leaves_only_whole_files() {
 fn a_command_that_goes_away_leaves_no_draft() {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
     let files = || rustix::fs::statfs(rig.path("tank")).map(|it| it.f_files - it.f_ffree).unwrap();
-    let (run, before) = (File::open(rig.path("run")).unwrap(), files());
-    let socket = format!("/proc/self/fd/{}/tank.sock", std::os::fd::AsRawFd::as_raw_fd(&run));
-    let mut stream = BufReader::new(UnixStream::connect(socket).unwrap());
+    let before = files();
+    let mut stream = BufReader::new(connect(&rig.path("run/tank.sock")).unwrap());
     let time = serde_json::json!({"seconds": 0, "nanoseconds": 0});
     let file = serde_json::json!({"kind": "File", "permissions": 0, "owner": {"uid": 0, "gid": 0},
         "device": 0, "accessed": time, "modified": time, "xattrs": []});

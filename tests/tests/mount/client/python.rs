@@ -1,14 +1,9 @@
 //! The Python package's own tests, and the guide's example, on real mounts.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cenote_tests::rig::{Rig, Shape, binary, noise, succeed, target_dir};
-
-fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
+use cenote_tests::rig::{Rig, Shape, binary, noise, source, succeed, target_dir};
 
 /// The Python that `scripts/install-client` makes.
 fn python(rig: &Rig) -> Command {
@@ -28,8 +23,7 @@ fn the_reader() {
 #[test]
 fn the_dataset_and_the_model_loader() {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
-    let models = source("tests/python/models.py");
-    let weights = rig.python([models.to_str().unwrap(), "download", "tank/hub"]);
+    let weights = rig.download_weights("tank/hub");
     succeed(python(&rig).arg(source("client/python/tests/test_torch.py")).arg(weights));
     rig.finish();
 }

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use cenote_tests::rig::{Rig, Shape, assert_same_tree, copy_tree, noise};
+use cenote_tests::rig::{Rig, Shape, assert_same_tree, beside, copy_tree, noise};
 
-use super::{beside, config, samples, with_only};
+use super::{config, samples, with_only};
 use crate::posix::run_fsx;
 
 /// A command, the group it leaves, that group's devices, and how many of them it can lose.

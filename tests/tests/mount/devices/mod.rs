@@ -10,8 +10,6 @@ mod space;
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::sync::mpsc::{self, TryRecvError};
-use std::thread;
 
 use cenote_tests::rig::{LoopDevice, Rig, noise};
 use serde_json::Value;
@@ -70,20 +68,4 @@ fn json(rig: &Rig, line: &str) -> Value {
 #[track_caller]
 fn assert_says(text: &str, phrase: &str) {
     assert!(text.contains(phrase), "'{phrase}' is not in:\n{text}");
-}
-
-/// Repeats `load` on another thread, from before `work` begins until it has ended.
-fn beside(mut load: impl FnMut() + Send, work: impl FnOnce()) {
-    let (ongoing, ended) = mpsc::channel::<()>();
-    load();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            while ended.try_recv() == Err(TryRecvError::Empty) {
-                load();
-            }
-        });
-        // Dropped by a panic too.
-        let _ongoing = ongoing;
-        work();
-    });
 }

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use cenote_tests::rig::{Rig, Shape, noise, overwrite, wait_until};
+use cenote_tests::rig::{Rig, Shape, beside, noise, overwrite, wait_until};
 
-use super::{assert_says, beside, config, disk, json, store, verify, with_only};
+use super::{assert_says, config, disk, json, store, verify, with_only};
 
 /// openzfs/zfs#7865
 #[test]

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
-use cenote_tests::rig::{Rig, Shape, noise, wait_until};
+use cenote_tests::rig::{Rig, Shape, is_long, noise, wait_until};
 
 use super::{assert_says, store, verify};
 
@@ -64,20 +64,19 @@ fn fill(rig: &Rig, folder: &str, len: usize) -> u64 {
 /// `CENOTE_LONG=1` uses gigabytes, where the default is a sixteenth of that.
 #[test]
 fn two_copies_on_devices_of_1_1_2_and_4_hold_nearly_4() {
-    let is_long = std::env::var_os("CENOTE_LONG").is_some();
     let rig = Rig::default();
     let create = |unit_bytes| {
         for (index, units) in [1, 1, 2, 4].into_iter().enumerate() {
             File::create(rig.image(index)).unwrap().set_len(units * unit_bytes).unwrap();
         }
         rig.run("pool create -m tank tank raidz1:1d devices/0.img devices/1.img devices/2.img devices/3.img");
-        rig.run("get -Hp -o value available tank").parse::<u64>().unwrap()
+        rig.number("available", "tank")
     };
     let mut offered = create(1024 * MIB);
     println!("{} MiB are offered", offered / MIB);
     assert!(offered >= 4096 * MIB / 10 * 9, "{offered}");
     assert_says(&rig.run("pool status"), "(1+1 spread over 4)");
-    if !is_long {
+    if !is_long() {
         rig.export();
         offered = create(64 * MIB);
     }

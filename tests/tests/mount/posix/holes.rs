@@ -2,10 +2,9 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use cenote_tests::rig::{Rig, Shape, map_file, noise, sparse_file};
+use cenote_tests::rig::{Rig, Shape, beside, map_file, noise, sparse_file};
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek, statvfs};
 use rustix::io::Errno;
 
@@ -155,19 +154,11 @@ fn copies_made_by_seeking_are_whole_while_commits_run() {
             }
         }
     };
-    let (top, done) = (File::open(rig.path("tank")).unwrap(), AtomicBool::new(false));
-    let outcomes: Vec<_> = thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
-                rustix::fs::syncfs(&top).unwrap();
-            }
-        });
-        let workers: Vec<_> = (0..16).map(|index| scope.spawn(move || copy_many(index))).collect();
-        let outcomes = workers.into_iter().map(|worker| worker.join()).collect();
-        done.store(true, Ordering::Relaxed);
-        outcomes
+    let top = File::open(rig.path("tank")).unwrap();
+    let commit = || rustix::fs::syncfs(&top).unwrap();
+    beside(commit, || {
+        thread::scope(|scope| (0..16).for_each(|index| _ = scope.spawn(move || copy_many(index))));
     });
-    assert!(outcomes.iter().all(Result::is_ok));
     drop(top);
     rig.finish();
 }

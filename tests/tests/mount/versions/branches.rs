@@ -17,13 +17,13 @@ fn a_clone_shares_its_origin_and_can_take_its_place() {
     assert!(settled_bytes(&rig) < before + MIB);
     rig.shell("echo new > tank/tries/a/label; zfs snapshot tank/data@v2");
     assert_eq!(rig.shell("cat tank/data/label tank/tries/a/label"), "old\nnew");
-    assert_eq!(get(&rig, "origin,compression", "tank/tries/a"), "tank/data@v1\nzstd");
-    assert_eq!(get(&rig, "clones", "tank/data@v1"), "tank/tries/a");
+    assert_eq!(rig.property("origin,compression", "tank/tries/a"), "tank/data@v1\nzstd");
+    assert_eq!(rig.property("clones", "tank/data@v1"), "tank/tries/a");
 
     rig.run("mount tank/data@v0 v0");
     rig.run("promote tank/tries/a");
     assert_eq!(listed(&rig, "-t snapshot"), "tank/data@v2 tank/tries/a@v0 tank/tries/a@v1");
-    assert_eq!(get(&rig, "origin", "tank/data tank/tries/a"), "tank/tries/a@v1\n-");
+    assert_eq!(rig.property("origin", "tank/data tank/tries/a"), "tank/tries/a@v1\n-");
     assert_eq!(rig.shell("findmnt -no SOURCE v0; cat v0/label"), "tank/tries/a@v0\nold");
     assert!(
         bytes(&rig, "used", "tank/tries/a") > 8 * MIB && bytes(&rig, "used", "tank/data") < MIB

@@ -196,7 +196,7 @@ fn a_killed_command_or_reader_ends_the_transfer() {
 fn a_transfer_resumes_after_a_cut_and_after_a_crash() {
     let (rig, _) = with_stream(DATA_BYTES);
     let refusal = failing(&rig, "head -c 12M full | zfs receive -s tank/copy");
-    let token = get(&rig, "receive_resume_token", "tank/copy");
+    let token = rig.property("receive_resume_token", "tank/copy");
     assert!(refusal.contains(&format!("send -t {token}")), "{refusal}");
     assert!(failing(&rig, "zfs receive -s tank/copy < full").contains("partially-complete state"));
     rig.run("snapshot -r tank@beside");
@@ -208,9 +208,9 @@ fn a_transfer_resumes_after_a_cut_and_after_a_crash() {
     rig.kill_daemon();
     assert!(complaint(receiver).contains("has died"));
     rig.import();
-    let token = get(&rig, "receive_resume_token", "tank/copy");
+    let token = rig.property("receive_resume_token", "tank/copy");
     rig.shell(&format!("zfs send -t {token} | zfs receive -s tank/copy"));
-    assert_eq!(get(&rig, "receive_resume_token", "tank/copy"), "-");
+    assert_eq!(rig.property("receive_resume_token", "tank/copy"), "-");
     assert_same_tree(&rig.path("tank/data"), &rig.path("tank/copy"));
 
     failing(&rig, "head -c 12M full | zfs receive -s lake/data");

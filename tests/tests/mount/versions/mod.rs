@@ -54,13 +54,8 @@ fn write_noise(rig: &Rig, path: &str, seed: u64, len: usize) {
 }
 
 #[track_caller]
-fn get(rig: &Rig, property: &str, dataset: &str) -> String {
-    rig.run(&format!("get -Hp -o value {property} {dataset}"))
-}
-
-#[track_caller]
 fn bytes(rig: &Rig, property: &str, dataset: &str) -> usize {
-    get(rig, property, dataset).parse().unwrap()
+    rig.number(property, dataset) as usize
 }
 
 /// The names that `list` shows with these arguments, separated by spaces.

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use cenote_tests::rig::wait_until;
+use cenote_tests::rig::{is_long, wait_until};
 
 use super::*;
 
@@ -53,7 +53,7 @@ fn a_deferred_snapshot_goes_with_its_last_hold_clone_or_mount() {
     rig.run("mount tank/data@v1 pinned");
     rig.run("destroy -dr tank/data@v1");
     rig.reimport();
-    assert_eq!(get(&rig, "defer_destroy,userrefs,lab:why", "tank/data@v1"), "on\n2\npaper");
+    assert_eq!(rig.property("defer_destroy,userrefs,lab:why", "tank/data@v1"), "on\n2\npaper");
     rig.run("mount tank/data@v1 pinned");
     for line in ["release -r paper tank/data@v1", "release audit tank/data@v1", "destroy tank/try"]
     {
@@ -93,7 +93,7 @@ fn clones_go_only_with_a_capital_r() {
 #[test]
 fn thousands_of_snapshots_are_listed_and_destroyed_beside_a_job_that_syncs() {
     const FILESYSTEMS: usize = 100;
-    let each = if std::env::var_os("CENOTE_LONG").is_some() { 1000 } else { 40 };
+    let each = if is_long() { 1000 } else { 40 };
     let rig = one_pool();
     rig.shell(&format!(
         "for n in $(seq 2 {FILESYSTEMS}); do zfs create -o mountpoint=none tank/data/$n; done"

@@ -62,7 +62,7 @@ fn syncoid_replicates_a_tree_and_follows_it() {
          zfs clone tank/tree/a@v1 tank/tree/b; echo more >> tank/tree/b/file",
     );
     assert!(syncoid(&rig, "-r tank/tree lake/tree").contains("Clone is recreated"));
-    assert_eq!(get(&rig, "origin", "lake/tree/b"), "lake/tree/a@v1");
+    assert_eq!(rig.property("origin", "lake/tree/b"), "lake/tree/a@v1");
     assert_same_tree(&rig.path("tank/tree"), &rig.path("lake/tree"));
 
     rig.shell(
@@ -95,7 +95,7 @@ fn syncoid_resumes_a_cut_transfer_or_starts_again_if_its_snapshot_is_gone() {
         write_noise(&rig, "tank/resumed/weights", seed, 24 * MIB);
         next_second();
         failing(&rig, "PATH=$PWD/faulty:$PATH syncoid tank/resumed lake/resumed");
-        let token = get(&rig, "receive_resume_token", "lake/resumed");
+        let token = rig.property("receive_resume_token", "lake/resumed");
         let plan = rig.run(&format!("send -nP -t {token}"));
         let left: usize = plan.rsplit('\t').next().unwrap().parse().unwrap();
         assert!((7 * MIB..12 * MIB).contains(&left), "{plan}");

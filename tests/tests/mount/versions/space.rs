@@ -72,7 +72,7 @@ fn the_figures_add_up_at_every_compression() {
         rig.run(&format!("snapshot {name}@v1"));
         let [used, logical] = ["used", "logicalused"].map(|figure| bytes(&rig, figure, &name));
         assert!((text.len()..text.len() + RECORD).contains(&logical), "{name}: {logical}");
-        let ratio: f64 = get(&rig, "compressratio", &name).parse().unwrap();
+        let ratio: f64 = rig.property("compressratio", &name).parse().unwrap();
         assert!((ratio - logical as f64 / used as f64).abs() < 0.02, "{name}: {ratio}");
         used
     });
@@ -97,7 +97,7 @@ fn the_figures_add_up_at_every_compression() {
         serde_json::from_str(&rig.run("get -jp all tank/data/off@v1")).unwrap();
     let snapshot = &json["datasets"]["tank/data/off@v1"];
     assert_eq!(snapshot["type"], "SNAPSHOT");
-    assert_eq!(snapshot["properties"]["guid"]["value"], get(&rig, "guid", "tank/data/off@v1"));
+    assert_eq!(snapshot["properties"]["guid"]["value"], rig.property("guid", "tank/data/off@v1"));
     assert!(snapshot["properties"]["quota"].is_null());
     rig.finish();
 }

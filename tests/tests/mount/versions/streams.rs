@@ -14,7 +14,7 @@ use crate::commands::assert_mounted;
 #[track_caller]
 fn assert_replica(rig: &Rig, snapshot: &str) {
     let (sent, received) = (format!("tank/data@{snapshot}"), format!("lake/data@{snapshot}"));
-    assert_eq!(get(rig, "guid,creation", &sent), get(rig, "guid,creation", &received));
+    assert_eq!(rig.property("guid,creation", &sent), rig.property("guid,creation", &received));
     assert_eq!(
         rig.run(&format!("fingerprint {sent}")),
         rig.run(&format!("fingerprint {received}"))
@@ -96,7 +96,7 @@ fn a_recursive_stream_brings_descendants_clones_and_properties() {
         &rig,
         "chosen lake lake/data lake/data/a lake/data/b tank tank/data tank/data/a",
     );
-    assert_eq!(get(&rig, "origin", "lake/data/b"), "lake/data/a@v1");
+    assert_eq!(rig.property("origin", "lake/data/b"), "lake/data/a@v1");
     assert_eq!(
         rig.run("get -Ho value,source compression,lab:owner,quota,readonly lake/data"),
         "zstd\treceived\nvision\treceived\nnone\tdefault\non\tlocal"
@@ -110,7 +110,7 @@ fn a_recursive_stream_brings_descendants_clones_and_properties() {
     assert_eq!(rig.shell("cat lake/data/{a,b,c}/file"), "one\ntwo\ntwo");
     rig.shell("zfs send tank/data/a@v1 | zfs receive -eu lake");
     rig.shell("zfs send tank/data/a@v1 | zfs receive lake/other@named");
-    assert_eq!(get(&rig, "mounted", "lake/a lake/other"), "no\nyes");
+    assert_eq!(rig.property("mounted", "lake/a lake/other"), "no\nyes");
     assert_eq!(listed(&rig, "-t snapshot lake/a lake/other"), "lake/a@v1 lake/other@named");
     finish_both(&rig);
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use cenote_tests::nbd::{ACK, Client, EPERM, TRIM, go, request};
 use cenote_tests::rig::{Rig, Shape, binary, noise};
 
-use super::{client, number, served};
+use super::{client, served};
 
 const MIB: u64 = 1 << 20;
 
@@ -18,7 +18,7 @@ fn open(rig: &Rig, name: &str) -> Option<Client> {
 #[test]
 fn a_thick_volume_keeps_its_reservation_in_step_with_its_size() {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
-    let available = number(&rig, "available", "tank");
+    let available = rig.number("available", "tank");
     rig.run("create -p -V 32M tank/vms/thick");
     rig.run("create -s -V 1T -b 64K tank/vms/sparse");
     let listed = rig.run("list -H -t volume -o name,volsize,volblocksize");
@@ -26,9 +26,9 @@ fn a_thick_volume_keeps_its_reservation_in_step_with_its_size() {
     assert_eq!(rig.mounts(), [rig.path("tank"), rig.path("tank/vms")]);
     for size in [32, 96, 16] {
         rig.run(&format!("set volsize={size}M tank/vms/thick tank/vms/sparse"));
-        let taken = available - number(&rig, "available", "tank");
+        let taken = available - rig.number("available", "tank");
         assert!((size * MIB..(size + 16) * MIB).contains(&taken), "{size} MiB take {taken}");
-        assert_eq!(number(&rig, "refreservation", "tank/vms/sparse"), 0);
+        assert_eq!(rig.number("refreservation", "tank/vms/sparse"), 0);
     }
 
     for (line, cause) in [
@@ -53,7 +53,7 @@ fn a_thick_volume_keeps_its_reservation_in_step_with_its_size() {
         assert!(message.contains(cause), "{line}: {message}");
     }
     assert_eq!(rig.run("list -H -o name").lines().count(), 4);
-    assert_eq!(number(&rig, "volsize", "tank/vms/thick"), 16 * MIB);
+    assert_eq!(rig.number("volsize", "tank/vms/thick"), 16 * MIB);
     rig.finish();
 }
 
@@ -98,7 +98,7 @@ fn snapshots_clones_and_replicas_of_a_volume_are_volumes() {
     rig.run("unserve tank/vol");
     assert!(open(&rig, "tank/vol").is_none());
     rig.run("rollback -r tank/vol@old");
-    assert_eq!(number(&rig, "volsize", "tank/vol"), 8 * MIB);
+    assert_eq!(rig.number("volsize", "tank/vol"), 8 * MIB);
     rig.run("serve nbd --socket nbd.sock tank/vol");
     assert!(open(&rig, "tank/vol").unwrap().read(77, old.len()).unwrap() == old);
     rig.finish();

@@ -25,7 +25,3 @@ fn served(size: &str) -> Rig {
 fn client(rig: &Rig) -> Client {
     Client::open(&rig.path("nbd.sock"))
 }
-
-fn number(rig: &Rig, property: &str, dataset: &str) -> u64 {
-    rig.run(&format!("get -Hp -o value {property} {dataset}")).parse().unwrap()
-}

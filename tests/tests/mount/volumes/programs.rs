@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use cenote_tests::rig::noise;
 use serde_json::Value;
 
-use super::{number, served};
+use super::served;
 
 const MIB: u64 = 1 << 20;
 /// Where the image has data, in MiB.
@@ -49,10 +49,10 @@ fn images_go_in_and_out_with_their_holes() {
     rig.shell("nbdcopy --request-size=33554432 --queue-size=67108864 --no-extents $URI back.raw");
     rig.shell("cmp image.raw back.raw");
 
-    assert!(number(&rig, "referenced", "tank/vol") > 11 * MIB);
+    assert!(rig.number("referenced", "tank/vol") > 11 * MIB);
     rig.shell("qemu-io -f raw -c 'discard 0 48M' -c 'write -P 7 0 8M' $URI");
     rig.run("pool sync tank");
-    assert!(number(&rig, "referenced", "tank/vol") < 3 * MIB, "it is freed, and compressed");
+    assert!(rig.number("referenced", "tank/vol") < 3 * MIB, "it is freed, and compressed");
     rig.finish();
 }
 

@@ -108,9 +108,7 @@ fn a_member_that_fails_while_it_leaves_is_given_up_only_if_nothing_needs_it() {
 fn a_move_stops_at_lost_data_names_it_and_goes_on_once_it_is_deleted() {
     let bench = Bench::growable(MIRROR, 2);
     bench.write_files(0..40);
-    for (disk, at) in bench.locate(&content(7)) {
-        assert_eq!(bench.disks.rot(disk, [at], Rot::Garbage), 1);
-    }
+    bench.ruin(&content(7));
     bench.reshape((2, 1), 1);
     bench.run_jobs();
     assert!(matches!(bench.job(JobKind::Reshape).state, JobState::Blocked(_)));

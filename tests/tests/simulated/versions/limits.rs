@@ -51,8 +51,7 @@ fn escape(mut bench: Bench, reason: &Error) {
     assert!(fill_clone(&bench) > first_bytes * 9 / 10, "the rollback gave too little back");
 
     // What was saved of a stream that did not fit goes on when there is room.
-    bench.open("tank/clone").delete("fill0").unwrap();
-    (1..4).for_each(|file| bench.open("tank/clone").delete(&format!("fill{file}")).unwrap());
+    (0..4).for_each(|file| bench.open("tank/clone").delete(&format!("fill{file}")).unwrap());
     assert_eq!(bench.receive("tank/copy", &resumable(), &stream).as_ref(), Err(reason));
     let token = bench.engine.dataset("tank/copy").unwrap().resume_token.unwrap();
     bench.engine.promote("tank/clone").unwrap();
