@@ -52,7 +52,7 @@ pub fn target_dir() -> PathBuf {
 
 /// A path in the checkout that the tests were built from.
 pub fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
 }
 
 /// Whether `CENOTE_LONG` asks for the long form of the tests that have one.

@@ -1,6 +1,6 @@
 //! A command's end of the control socket.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow};
@@ -115,8 +115,21 @@ impl Client {
         stream: &UnixStream,
         request: &Request,
     ) -> Result<T> {
+        self.call(pool, stream, request)?;
+        self.next_reply(pool, &mut BufReader::new(stream))
+    }
+
+    pub(super) fn call(&self, pool: &str, stream: &UnixStream, request: &Request) -> Result<()> {
         protocol::send(stream, &Call { invocation: self.invocation.clone(), request })
-            .and_then(|()| protocol::receive::<Reply<T>>(stream, MAX_REPLY_BYTES))
+            .map_err(|error| self.explain(pool, error))
+    }
+
+    pub(super) fn next_reply<T: DeserializeOwned>(
+        &self,
+        pool: &str,
+        stream: &mut impl BufRead,
+    ) -> Result<T> {
+        protocol::receive_next::<Reply<T>>(stream, MAX_REPLY_BYTES)
             .map_err(|error| self.explain(pool, error))?
             .map_err(anyhow::Error::msg)
     }

@@ -12,7 +12,7 @@ use cenote_engine::{Description, ObjectId};
 use serde::{Deserialize, Serialize};
 
 use super::Client;
-use super::protocol::{self, Call, MAX_REPLY_BYTES, Reply, Request};
+use super::protocol::{self, Request};
 use crate::names;
 
 /// The most content that one message may carry.
@@ -89,9 +89,7 @@ impl<'a> Channel<'a> {
         let (pool, stream) = (names::pool(dataset), client.connect_about(dataset)?);
         // A whole message then fits, where the system allows it, and is sent without a wait.
         rustix::net::sockopt::set_socket_send_buffer_size(&stream, MAX_CONTENT_BYTES)?;
-        let request = Request::Ingest { name: dataset.to_owned() };
-        protocol::send(&stream, &Call { invocation: client.invocation.clone(), request })
-            .map_err(|error| client.explain(pool, error))?;
+        client.call(pool, &stream, &Request::Ingest { name: dataset.to_owned() })?;
         let mut channel = Self { client, pool, stream: BufReader::new(stream) };
         channel.receive(0).map(|_| channel)
     }
@@ -103,9 +101,7 @@ impl<'a> Channel<'a> {
     }
 
     pub fn receive(&mut self, steps: usize) -> Result<Vec<Outcome>> {
-        let outcomes = protocol::receive_next::<Reply<Vec<_>>>(&mut self.stream, MAX_REPLY_BYTES)
-            .map_err(|error| self.client.explain(self.pool, error))?
-            .map_err(anyhow::Error::msg)?;
+        let outcomes: Vec<_> = self.client.next_reply(self.pool, &mut self.stream)?;
         ensure!(outcomes.len() == steps, "the daemon answered out of turn");
         Ok(outcomes)
     }

@@ -20,7 +20,7 @@ use rustix::fs::OFlags;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use super::Client;
-use super::protocol::{self, Call, MAX_REPLY_BYTES, Reply, Request};
+use super::protocol::Request;
 use super::versions::{Event, VersionRequest};
 use crate::names;
 
@@ -44,9 +44,7 @@ impl<'a> Transfer<'a> {
     /// Returns once the daemon that holds `dataset` has accepted the request.
     pub fn begin(client: &'a Client, dataset: &'a str, request: VersionRequest) -> Result<Self> {
         let (pool, control) = (names::pool(dataset), client.connect_about(dataset)?);
-        let call =
-            Call { invocation: client.invocation.clone(), request: Request::Version(request) };
-        protocol::send(&control, &call).map_err(|error| client.explain(pool, error))?;
+        client.call(pool, &control, &Request::Version(request))?;
         let mut transfer = Self { client, pool, control: BufReader::new(control), parts: vec![] };
         let Event::Ready(parts) = transfer.next_event()? else {
             bail!("the daemon answered out of turn");
@@ -88,9 +86,7 @@ impl<'a> Transfer<'a> {
     }
 
     fn next_event(&mut self) -> Result<Event> {
-        protocol::receive_next::<Reply<Event>>(&mut self.control, MAX_REPLY_BYTES)
-            .map_err(|error| self.client.explain(self.pool, error))?
-            .map_err(anyhow::Error::msg)
+        self.client.next_reply(self.pool, &mut self.control)
     }
 }
 

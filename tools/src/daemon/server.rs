@@ -60,58 +60,58 @@ fn admit(stream: &UnixStream) -> Result<(u32, Call)> {
     Ok((peer.as_raw(), call))
 }
 
-fn answer(stream: &Caller<'_>, service: &Service, request: Request) {
+fn answer(caller: &Caller<'_>, service: &Service, request: Request) {
     tracing::debug!(?request);
     let engine = &service.engine;
     match request {
-        Request::Status => reply(stream, Ok(service.report())),
-        Request::Stats => reply(stream, service.stats()),
-        Request::Damage => reply(stream, Ok(engine.damage())),
-        Request::Mounts => reply(stream, service.with_mounts(|mounts| Ok(mounts.report()))),
+        Request::Status => reply(caller, Ok(service.report())),
+        Request::Stats => reply(caller, service.stats()),
+        Request::Damage => reply(caller, Ok(engine.damage())),
+        Request::Mounts => reply(caller, service.with_mounts(|mounts| Ok(mounts.report()))),
         Request::Datasets { root, listing } => {
-            reply(stream, engine.list(&root, listing).map_err(Into::into));
+            reply(caller, engine.list(&root, listing).map_err(Into::into));
         }
-        Request::Sync => reply(stream, engine.sync().map_err(Into::into)),
-        Request::History => reply(stream, Ok(engine.history())),
+        Request::Sync => reply(caller, engine.sync().map_err(Into::into)),
+        Request::History => reply(caller, Ok(engine.history())),
         Request::Device(request) => {
             let outcome = service.keeper.carry_out(request);
             service.recorder.iter().for_each(Recorder::follow_devices);
-            reply(stream, outcome);
+            reply(caller, outcome);
         }
-        Request::SetAutotrim(on) => reply(stream, service.set_autotrim(on)),
-        Request::SetCacheSize(size) => reply(stream, service.set_cache_size(size)),
+        Request::SetAutotrim(on) => reply(caller, service.set_autotrim(on)),
+        Request::SetCacheSize(size) => reply(caller, service.set_cache_size(size)),
         Request::Create { name, parents, settings } => {
             let create =
                 |mounts: &mut _| datasets::create(engine, mounts, &name, parents, &settings);
-            reply(stream, service.with_mounts(create).map(drop));
+            reply(caller, service.with_mounts(create).map(drop));
         }
-        Request::Snapshot { names } => reply(stream, engine.snapshot(&names).map_err(Into::into)),
+        Request::Snapshot { names } => reply(caller, engine.snapshot(&names).map_err(Into::into)),
         Request::Destroy { names, force } => {
             let destroy = |mounts: &mut _| destroy::destroy(engine, mounts, &names, force);
-            reply(stream, service.with_mounts(destroy));
+            reply(caller, service.with_mounts(destroy));
         }
         Request::Set { name, changes } => {
             let set = |mounts: &mut _| datasets::set(engine, mounts, &name, &changes);
-            reply(stream, service.with_mounts(set));
+            reply(caller, service.with_mounts(set));
         }
         Request::Mount { name, at } => {
             let mount = |mounts: &mut _| datasets::mount(engine, mounts, &name, at);
-            reply(stream, service.with_mounts(mount));
+            reply(caller, service.with_mounts(mount));
         }
-        Request::Ingest { name } => super::ingest::serve(stream, service, &name),
-        Request::MountAll => reply(stream, service.mount_all()),
+        Request::Ingest { name } => super::ingest::serve(caller, service, &name),
+        Request::MountAll => reply(caller, service.mount_all()),
         Request::Unmount { at, force } => {
             reply(
-                stream,
+                caller,
                 service.with_mounts(|mounts| datasets::unmount(engine, mounts, at, force)),
             );
         }
-        Request::Version(request) => versions::answer(stream, service, request),
-        Request::Volume(request) => super::volumes::answer(stream, service, request),
+        Request::Version(request) => versions::answer(caller, service, request),
+        Request::Volume(request) => super::volumes::answer(caller, service, request),
         Request::Stop { destroy, force } => {
-            let outcome = service.stop(destroy, force, || stream.record());
+            let outcome = service.stop(destroy, force, || caller.record());
             let stopped = outcome.is_ok();
-            reply(stream, outcome);
+            reply(caller, outcome);
             if stopped {
                 std::process::exit(0);
             }
