@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use cenote_tests::rig::{Reaped, Rig, Shape, complete, noise, succeed, wait_until};
 use rustix::process::Signal;
 
-use crate::sandbox::{NOBODY, as_nobody};
+use crate::sandbox::{NOBODY, as_nobody, with_own_mounts};
 
 #[test]
 fn it_keeps_nothing_of_its_caller_and_is_gone_after_export() {
@@ -145,6 +145,18 @@ fn another_user_can_neither_command_a_pool_nor_read_what_modes_forbid() {
         stream.read_to_string(&mut reply).unwrap();
         assert!(reply.contains("permission denied"), "{reply}");
     });
+    rig.finish();
+}
+
+#[test]
+fn a_killed_daemon_ends_even_if_it_is_the_last_in_its_mount_namespace() {
+    let rig = Rig::default();
+    with_own_mounts(&rig, || {
+        rig.create_pool(Shape::PLAIN, "64M");
+        rig.run("create tank/data");
+    });
+    rig.kill_daemon();
+    rig.import();
     rig.finish();
 }
 

@@ -18,6 +18,10 @@ pub(super) fn serve(orders: Orders, detached: bool, ready: impl FnOnce(Vec<Strin
     let run_dir = Arc::new(RunDir::open()?);
     // A working directory keeps its filesystem busy.
     std::env::set_current_dir("/")?;
+    // A killed daemon may be the last in its mount namespace, as in a container. The kernel would
+    // then unmount before it closes the connections, and wait for ever for this process to answer.
+    // With this, the namespace lasts until the descriptors go.
+    let _namespace = std::fs::File::open("/proc/self/ns/mnt");
     // Each direct client takes descriptors.
     host::raise_descriptor_limit();
     // From here a signal waits for the pool to be up, and then exports it.
