@@ -7,6 +7,7 @@
 mod bulk;
 mod cgroup;
 mod chart;
+mod cluster;
 mod content;
 mod direct;
 mod figures;
@@ -62,6 +63,9 @@ fn main() -> Result<()> {
     }
     if options.wants(Workload::Volumes) {
         print!("\n{}", volumes::measure(&options, &content)?);
+    }
+    if options.wants(Workload::Cluster) {
+        print!("\n{}", cluster::measure(&options, &content)?);
     }
     Ok(())
 }

@@ -53,6 +53,7 @@ pub enum Workload {
     ListSnapshots,
     Growth,
     Volumes,
+    Cluster,
     MendLarge,
     MendSmall,
     Degraded,
@@ -60,7 +61,7 @@ pub enum Workload {
 }
 
 /// These take minutes, so they run only when named.
-const SLOW: [Workload; 12] = [
+const SLOW: [Workload; 13] = [
     Workload::SnapshotLate,
     Workload::CloneLate,
     Workload::Scale,
@@ -69,6 +70,7 @@ const SLOW: [Workload; 12] = [
     Workload::ListSnapshots,
     Workload::Growth,
     Workload::Volumes,
+    Workload::Cluster,
     Workload::MendLarge,
     Workload::MendSmall,
     Workload::Degraded,
@@ -187,6 +189,12 @@ pub struct Options {
     /// The size of the pool that growth ages
     #[arg(long, default_value_t = 4096, value_parser = value_parser!(u64).range(128..=1 << 30))]
     pub aged_mib: u64,
+    /// The size of the large file for cluster
+    #[arg(long, default_value_t = 512, value_parser = count())]
+    pub cluster_mib: u64,
+    /// Small files for cluster
+    #[arg(long, default_value_t = 1000, value_parser = count())]
+    pub cluster_files: u64,
 
     #[command(flatten)]
     pub volume: VolumeOptions,

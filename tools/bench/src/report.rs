@@ -134,6 +134,7 @@ pub fn label(workload: Workload, options: &Options) -> String {
             format!("Cenote with {} files of {} KiB", options.scale_files, options.scale_file_kib)
         }
         Workload::Volumes => format!("Volume of {} MiB", options.volume.volume_mib),
+        Workload::Cluster => "GlusterFS, three copies".into(),
     }
 }
 
