@@ -78,17 +78,22 @@ fn copies_that_changed_between_the_nodes_snapshots_are_restored_alike() {
     let lab = Lab::with_volume(3);
     lab.on(
         "client",
-        "cd /run/shared; mkdir a b; echo old >a/head; echo new >a/next; echo 0 >b/log",
+        "cd /run/shared; mkdir a b; echo old >a/head; echo new >a/next; echo 0 | tee b/{log,large}",
     );
     // The barrier stops none of these from reaching node3's snapshot alone.
     let changes = r#"cd /run/shared
-        if [ -e a/next ] && mkdir /run/renamed 2>/dev/null; then
+        brick=/run/tank/shared/brick
+        await() { until ssh -n "$@"; do sleep 0.1; done; }
+        if mkdir /run/renamed 2>/dev/null; then
             mv a/next a/head &>/dev/null &
-            until ssh -n node3 grep -q new /run/tank/shared/brick/a/head; do sleep 0.1; done
+            for node in node1 node2 node3; do await $node grep -q new $brick/a/head; done
         else
             echo 1 >>b/log
-            mkdir "b/new $$"
-            echo 2 >>"b/new $$/file"
+            mkdir b/new
+            echo 2 >>b/new/file
+            { head -c 16M /dev/urandom; echo end; } >>b/large
+            await node3 "cd $brick/b; grep -q 1 log && grep -q 2 new/file"
+            await node3 "tail -c 4 $brick/b/large | grep -qx end"
         fi"#;
     fs::write(lab.path("client", "run/changes"), changes).unwrap();
     lab.before_last_snapshot("ssh -n client bash -e /run/changes");
@@ -98,7 +103,7 @@ fn copies_that_changed_between_the_nodes_snapshots_are_restored_alike() {
         assert_eq!([lab.on("node1", read), lab.on("node3", read)], ["new\n0", "new\n0\n1"]);
         fs::write(lab.in_volume("a/head"), "later").unwrap();
     });
-    assert_eq!(lab.on("client", "cd /run/shared; cat a/* b/log b/new*/file"), "new\n0\n1\n2");
+    assert_eq!(lab.on("client", "cd /run/shared; cat a/* b/log b/new/file"), "new\n0\n1\n2");
     for folder in ["a", "b", "numbered"] {
         for node in NODES {
             assert_same_tree(&lab.in_volume(folder), &lab.path(node, BRICK).join(folder));
