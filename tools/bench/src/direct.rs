@@ -1,25 +1,25 @@
 //! The direct client from Python, beside Python's ordinary ways to read btrfs; and `ingest`.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::MmapMut;
-use rustix::fs::{Advice, OFlags};
+use rustix::fs::Advice;
 
-use crate::files::{Tree, share_out};
+use crate::content::PAGE_BYTES;
+use crate::files::Tree;
 use crate::options::Workload::{self, *};
 use crate::options::{MIB, Options, SideName};
 use crate::process::run as execute;
+use crate::raw;
 use crate::run::{Run, seconds};
 
 const SCRIPT: &str = include_str!("../python/direct.py");
 /// What the script reads a large file in.
 const PIECE_BYTES: u64 = MIB;
 /// The best of these counts.
-const RAW_THREADS: [u64; 3] = [4, 8, 16];
+const RAW_THREADS: [u64; 4] = [4, 8, 16, 64];
 const RAW_TRANSFER_BYTES: u64 = 2 * MIB;
 
 pub fn label(workload: Workload, options: &Options) -> String {
@@ -33,6 +33,7 @@ pub fn label(workload: Workload, options: &Options) -> String {
         PySmall => format!("Python: shuffled, {small} (files/s)"),
         PyLoader => format!("`DataLoader`, {} workers, {small} (files/s)", options.readers),
         PyLarge => format!("{large} (files/s)"),
+        PyLargeAlike => format!("{large}, shuffled reads of that size from {raw}"),
         PyLargeDisk => format!("{large}, {raw}"),
         PyFile => format!("{file} (MiB/s)"),
         PyFileDisk => format!("{file}, {raw}"),
@@ -83,34 +84,24 @@ fn record(run: &mut Run<'_>, workload: Workload, figure: f64) {
     }
 }
 
-/// On btrfs's turn, records the disk's own speed in place of the side's.
+/// On btrfs's turn, records the disk's own speed in place of the side's. It reads as much in pieces
+/// of `piece_bytes`, in `order` if there is one.
 fn record_beside_disk(
     run: &mut Run<'_>,
     workload: Workload,
-    bytes: u64,
-    elapsed: f64,
+    (bytes, elapsed): (u64, f64),
+    (piece_bytes, order): (u64, Option<Vec<u64>>),
 ) -> Result<()> {
+    let order = order.unwrap_or_else(|| (0..bytes.div_ceil(piece_bytes)).collect());
     let faster = |best: f64, threads| {
-        seconds(|| read_raw(run.images, bytes, threads)).map(|it| best.min(it))
+        seconds(|| raw::read_pieces(run.images, &order, piece_bytes, threads))
+            .map(|it| best.min(it))
     };
     let is_raw = run.side.name() == SideName::Btrfs && run.options.wants(workload);
     let elapsed =
         if is_raw { RAW_THREADS.into_iter().try_fold(f64::INFINITY, faster)? } else { elapsed };
     record(run, workload, bytes as f64 / MIB as f64 / elapsed);
     Ok(())
-}
-
-/// Large direct reads, half from each image, with nothing verified.
-fn read_raw(images: &[PathBuf], bytes: u64, threads: u64) -> Result<()> {
-    let direct = OFlags::DIRECT.bits().cast_signed();
-    let open = |image| File::options().read(true).custom_flags(direct).open(image);
-    let images = [open(&images[0])?, open(&images[1])?];
-    share_out(bytes.div_ceil(RAW_TRANSFER_BYTES), threads, |mut share| {
-        let mut buffer = MmapMut::map_anon(RAW_TRANSFER_BYTES as usize)?;
-        let read =
-            |at: u64| images[at as usize % 2].read_exact_at(&mut buffer, at * RAW_TRANSFER_BYTES);
-        Ok(share.try_for_each(read)?)
-    })
 }
 
 pub fn small_files(run: &mut Run<'_>) -> Result<()> {
@@ -150,7 +141,10 @@ pub fn large_files(run: &mut Run<'_>) -> Result<()> {
     tree.create(run.options.writers)?;
     let elapsed = epoch(run, "files", &tree)?;
     record(run, PyLarge, tree.files as f64 / elapsed);
-    record_beside_disk(run, PyLargeDisk, tree.files * tree.file_bytes as u64, elapsed)
+    let work = (tree.files * tree.file_bytes as u64, elapsed);
+    let file_bytes = tree.file_bytes.next_multiple_of(PAGE_BYTES) as u64;
+    record_beside_disk(run, PyLargeAlike, work, (file_bytes, Some(tree.shuffled(0))))?;
+    record_beside_disk(run, PyLargeDisk, work, (RAW_TRANSFER_BYTES, None))
 }
 
 pub fn one_file(run: &mut Run<'_>) -> Result<()> {
@@ -160,7 +154,7 @@ pub fn one_file(run: &mut Run<'_>) -> Result<()> {
         sum_of(stream.transfers().map(|(number, len)| stream.content.piece(number, len)));
     let elapsed = fastest(run, "one-file", &[&stream.path], expected)?;
     record(run, PyFile, run.options.checkpoint_mib as f64 / elapsed);
-    record_beside_disk(run, PyFileDisk, stream.size_bytes, elapsed)
+    record_beside_disk(run, PyFileDisk, (stream.size_bytes, elapsed), (RAW_TRANSFER_BYTES, None))
 }
 
 pub fn model(run: &mut Run<'_>) -> Result<()> {

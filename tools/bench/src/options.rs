@@ -43,6 +43,7 @@ pub enum Workload {
     PySmall,
     PyLoader,
     PyLarge,
+    PyLargeAlike,
     PyLargeDisk,
     PyFile,
     PyFileDisk,
@@ -78,9 +79,9 @@ const SLOW: [Workload; 13] = [
 ];
 
 /// The direct client's and `ingest`'s. They run only when named, and under the memory limit.
-pub const DIRECT: [Workload; 8] = {
+pub const DIRECT: [Workload; 9] = {
     use Workload::*;
-    [Ingest, PySmall, PyLoader, PyLarge, PyLargeDisk, PyFile, PyFileDisk, PyModel]
+    [Ingest, PySmall, PyLoader, PyLarge, PyLargeAlike, PyLargeDisk, PyFile, PyFileDisk, PyModel]
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

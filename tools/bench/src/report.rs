@@ -126,6 +126,7 @@ pub fn label(workload: Workload, options: &Options) -> String {
         | Workload::PySmall
         | Workload::PyLoader
         | Workload::PyLarge
+        | Workload::PyLargeAlike
         | Workload::PyLargeDisk
         | Workload::PyFile
         | Workload::PyFileDisk

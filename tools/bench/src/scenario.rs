@@ -44,7 +44,7 @@ pub fn plan(options: &Options) -> Vec<Scenario> {
         (&[MlperfSave, MlperfRestore], dataset, mlperf::checkpoint),
         (&[Ingest, PySmall, PyLoader], small(options.files), direct::small_files),
         (
-            &[PyLarge, PyLargeDisk],
+            &[PyLarge, PyLargeAlike, PyLargeDisk],
             stored_bytes(options.large_files, options.large_file_kib),
             direct::large_files,
         ),

@@ -83,7 +83,7 @@ fn scale_reports_the_daemons_memory() {
 fn growth_fills_the_pool_and_compares_costs() {
     let table = Bench::start("--only growth --rounds 1 --aged-mib 128").finish().unwrap();
     assert!(table.contains("| Aged to 8"), "{table}");
-    assert_eq!(table.matches("x)").count(), 8, "{table}");
+    assert_eq!(table.matches("x)").count(), 9, "{table}");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn volumes_get_a_figure_from_every_server() {
 fn upkeep_is_set_beside_what_bounds_it() {
     let only = "--rounds 1 --only mend-large,mend-small,degraded,contended";
     let table = Bench::start(only).finish().unwrap();
-    assert_eq!(table.matches("/s) | ").count(), 8, "{table}");
+    assert_eq!(table.matches("/s) | ").count(), 9, "{table}");
     assert!(!table.contains("| - |"), "{table}");
 }
 
@@ -109,13 +109,13 @@ fn the_direct_client_is_set_beside_pythons_own_readers() {
     let header = r#"{"x":{"dtype":"U8","shape":[3],"data_offsets":[0,3]}}"#;
     fs::write(&model, [&(header.len() as u64).to_le_bytes(), header.as_bytes(), b"abc"].concat())
         .unwrap();
-    let only = "ingest,py-small,py-loader,py-large,py-large-disk,py-file,py-file-disk,py-model";
+    let only = "ingest,py-small,py-loader,py-large,py-large-alike,py-large-disk,py-file,py-file-disk,py-model";
     // PyTorch's libraries could fill a cgroup, if this is the first to load them.
     let arguments =
         format!("--rounds 1 --readers 1 --python-threads 2 --memory-mib 0 --only {only}");
     let bench = Bench::start_with(&arguments, ["--python", &python, "--model", &model]);
     let table = bench.finish().unwrap();
-    assert_eq!(table.matches("/s) | ").count(), 8, "{table}");
+    assert_eq!(table.matches("/s) | ").count(), 9, "{table}");
     assert!(!table.contains("| - |"), "{table}");
 }
 
