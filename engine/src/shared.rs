@@ -21,7 +21,7 @@ use crate::format::catalogue::DatasetId;
 use crate::format::dataset::DatasetKind;
 use crate::format::notes::Notes;
 use crate::jobs::Jobs;
-use crate::prefetch::Neighbourhoods;
+use crate::neighbourhoods::Neighbourhoods;
 use crate::signals::Signals;
 use crate::stream_queue::StreamQueue;
 use crate::types::ObjectId;

@@ -10,6 +10,7 @@ mod commit;
 mod create;
 mod discard;
 mod error;
+mod fetch;
 pub mod format;
 mod headers;
 mod import;
@@ -23,6 +24,7 @@ mod moving;
 mod options;
 mod parity;
 mod pool;
+mod read_cached;
 mod read_many;
 mod record;
 mod report;
@@ -40,6 +42,7 @@ pub use change::{Change, Departed, Margins, Measures, Order, Transition};
 pub use commit::Commit;
 pub use discard::Discarded;
 pub use error::{Error, Result};
+pub use fetch::Fetch;
 pub use format::label::VERSION as FORMAT_VERSION;
 pub use format::pointer::{Codec, HashForm, MAX_RECORD_BYTES, Pointer};
 pub use format::root::LogMark;
@@ -50,8 +53,7 @@ pub use meter::{Charge, Meter};
 pub use options::{Entropy, GroupSpec, ImportOptions, PoolLimits, PoolSpec};
 pub use pool::{Pool, Space};
 pub use record::{
-    Compression, Encoded, Fetch, Move, MoveStep, Provisional, Regions, Series, Suspects,
-    Verification,
+    Compression, Encoded, Move, MoveStep, Provisional, Regions, Series, Suspects, Verification,
 };
 pub use space::{Discards, Goal, Obstacle, Pin};
 pub use status::{

@@ -2,9 +2,10 @@
 
 use crate::buffer::Buffer;
 use crate::error::Result;
+use crate::fetch::Fetch;
 use crate::format::pointer::{Codec, Pointer};
 use crate::pool::Pool;
-use crate::record::{self, Fetch};
+use crate::record;
 
 impl Pool {
     /// As [`Self::read`] for each, but in one batch.

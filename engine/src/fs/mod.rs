@@ -15,6 +15,7 @@ mod directory;
 mod holes;
 mod inodes;
 mod place;
+mod prefetch;
 mod read;
 mod remove;
 mod rename;

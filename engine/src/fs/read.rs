@@ -7,11 +7,11 @@ use cenote_pool::{Buffer, Class, Error as PoolError, Fetch, Pointer, SECTOR_BYTE
 
 use super::Filesystem;
 use super::inodes::Items;
+use super::prefetch;
 use super::write::pieces;
 use crate::dataset::FileRecord;
 use crate::error::Result;
 use crate::format::key::Kind;
-use crate::prefetch;
 use crate::types::{Attributes, ObjectId};
 
 /// The bytes that a read returned.
@@ -105,7 +105,7 @@ impl Filesystem {
             false => cache.get(Class::Prefetched, pointer),
         };
         let content = find().or_else(|| {
-            self.shared.prefetch_around(&self.dataset, file.id, before_prefetch);
+            self.prefetch_around(file.id, before_prefetch);
             find()
         });
         let content = content.filter(|content| content.len() as u64 == file.size)?;

@@ -4,10 +4,10 @@ use cenote_pool::Pointer;
 
 use super::Filesystem;
 use super::inodes::Items;
+use super::prefetch::MAX_FILE_BYTES;
 use crate::dataset::{Attempt, FileRecord, Stop, View};
 use crate::error::Result;
 use crate::format::key::Kind;
-use crate::prefetch::MAX_FILE_BYTES;
 use crate::types::{FileKind, ObjectId};
 
 /// The record that holds all of a small regular file.

@@ -6,8 +6,8 @@
 //!
 //! Locks are taken in the order policy, then a shard of the entries or of the misses.
 
+mod data;
 mod entries;
-mod fetch;
 mod misses;
 mod piece;
 mod policy;

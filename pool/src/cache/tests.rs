@@ -5,8 +5,8 @@ use std::thread;
 
 use super::*;
 use crate::error::Error;
+use crate::fetch::Fetch;
 use crate::format::pointer::{Codec, HashForm};
-use crate::record::Fetch;
 use crate::units::{SECTOR_BYTES, Txg};
 
 const MIB: u64 = 1 << 20;

@@ -18,7 +18,6 @@ pub use codec::Encoded;
 pub use compress::Compression;
 pub(crate) use moving::Victim;
 pub use moving::{Move, MoveStep};
-pub use read::Fetch;
 pub(crate) use read::{read_ranges, read_whole};
 pub use regions::Regions;
 pub use series::Series;

@@ -10,6 +10,7 @@ use super::rebuild::Rebuild;
 use super::verify::recover;
 use crate::buffer::Buffer;
 use crate::error::Result;
+use crate::fetch::Fetch;
 use crate::format::pointer::{Codec, Pointer};
 use crate::format::table::{Column, Segment};
 use crate::io::Ticket;
@@ -23,15 +24,6 @@ use crate::units::{Run, SECTOR_BYTES};
 const MIRROR_STRIDE_ROWS: u64 = 256;
 /// How many records go through the thorough path at once, which holds each in memory twice.
 const RECOVERED_RECORDS: usize = 16;
-
-/// A request for whole sectors of a record's plain content, which is padded with zeros.
-pub struct Fetch<'a> {
-    pub pointer: &'a Pointer,
-    /// A multiple of the sector size.
-    pub offset: usize,
-    /// Sector-aligned memory, as from a [`Buffer`].
-    pub into: &'a mut [u8],
-}
 
 impl Fetch<'_> {
     fn decode_from(&mut self, stored: Buffer) -> Result<()> {
