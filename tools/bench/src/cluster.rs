@@ -10,11 +10,12 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use crate::content::Content;
+use crate::figures::figure;
 use crate::files::{Stream, Tree, require_mount};
 use crate::options::{KIB, MIB, Options, SideName, Workload};
 use crate::process::{check_interrupt, run};
-use crate::report::{compare, figure, label};
-use crate::scenario::{seconds, stored_bytes};
+use crate::report::{compare, label};
+use crate::run::{seconds, stored_bytes};
 use crate::scratch::Scratch;
 use crate::side::{Btrfs, Cenote, Side};
 
