@@ -3,18 +3,14 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use cenote_tests::rig::{Rig, binary, complete, succeed, wait_until};
+use cenote_tests::rig::{Rig, binary, complete, source, succeed, wait_until};
 
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
 pub const BRICKS: &str = "node1:tank/shared node2:tank/shared node3:tank/shared";
 pub const BRICK: &str = "run/tank/shared/brick";
-
-pub fn in_checkout(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(relative)
-}
 
 pub struct Lab {
     process: Child,
@@ -24,14 +20,14 @@ pub struct Lab {
 impl Lab {
     pub fn start() -> Self {
         let rig = Rig::default();
-        let mut command = Command::new(in_checkout("tests/cluster/lab"));
+        let mut command = Command::new(source("tests/cluster/lab"));
         command.arg(rig.dir()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut lab = Self { process: command.spawn().unwrap(), rig };
         let mut output = BufReader::new(lab.process.stdout.take().unwrap()).lines();
         assert!(output.next().is_some(), "the lab did not start");
         for node in NODES {
             symlink(binary(), lab.path(node, "run/bin/cenote")).unwrap();
-            let script = in_checkout("scripts/cenote-gluster");
+            let script = source("scripts/cenote-gluster");
             symlink(script, lab.path(node, "run/bin/cenote-gluster")).unwrap();
             fs::create_dir(lab.rig.path(node).join("devices")).unwrap();
             symlink(lab.rig.path(node).join("devices"), lab.path(node, "run/devices")).unwrap();

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use cenote_tests::rig::{assert_same_tree, noise};
+use cenote_tests::rig::{assert_same_tree, noise, source};
 
-use crate::lab::{BRICKS, Lab, NODES, in_checkout};
+use crate::lab::{BRICKS, Lab, NODES};
 
 #[test]
 fn bad_input_is_refused_and_changes_nothing() {
@@ -41,20 +41,20 @@ fn bad_input_is_refused_and_changes_nothing() {
 
 #[test]
 fn the_manuals_copies_on_every_node_have_one_fingerprint() {
-    let page = fs::read_to_string(in_checkout("docs/cluster.md")).unwrap();
+    let page = fs::read_to_string(source("docs/cluster.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with("A copy on")).unwrap();
     let blocks = section.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let lab = Lab::start();
     lab.on("node1", "cenote create tank/data");
     let mut seen = Vec::new();
     for (block, version) in blocks.zip(1..) {
-        let source = lab.path("node1", "run/tank/data");
-        fs::write(source.join(format!("shard-{version}")), noise(version, 1 << 20)).unwrap();
+        let original = lab.path("node1", "run/tank/data");
+        fs::write(original.join(format!("shard-{version}")), noise(version, 1 << 20)).unwrap();
         let printed = lab.on("node1", block);
         let fingerprint = lab.on("node1", "cenote fingerprint /run/tank/data");
         assert_eq!(printed.lines().collect::<Vec<_>>(), [&fingerprint; 3]);
         for node in NODES {
-            assert_same_tree(&source, &lab.path(node, "run/tank/data"));
+            assert_same_tree(&original, &lab.path(node, "run/tank/data"));
         }
         seen.push(fingerprint);
     }
