@@ -3,10 +3,9 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
 use std::thread;
 
-use cenote_tests::rig::{Rig, Shape, overwrite, wait_until};
+use cenote_tests::rig::{Rig, Shape, connect, overwrite, wait_until};
 use rustix::process::Signal;
 
 use super::pages::unit_command;
@@ -147,9 +146,7 @@ fn the_monthly_scrub_passes_with_no_pool_and_fails_on_lost_data() {
 #[test]
 fn a_request_from_a_later_version_is_answered_with_the_way_out() {
     let rig = Rig::with_pool(Shape::PLAIN, "64M");
-    let folder = fs::File::open(rig.path("run")).unwrap();
-    let socket = format!("/proc/self/fd/{}/tank.sock", std::os::fd::AsRawFd::as_raw_fd(&folder));
-    let mut stream = UnixStream::connect(socket).unwrap();
+    let mut stream = connect(&rig.path("run/tank.sock")).unwrap();
     writeln!(stream, r#"{{"invocation":{{"id":1,"line":""}},"request":"Novelty"}}"#).unwrap();
     let reply = BufReader::new(stream).lines().next().unwrap().unwrap();
     assert!(reply.contains("export the pool and import it again"), "{reply}");

@@ -5,10 +5,10 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use cenote_tests::rig::{Rig, Shape, target_dir};
+use cenote_tests::rig::{Rig, Shape, source, target_dir};
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
-use super::pages::{imitate_checkout, readme_block, source, unit_command};
+use super::pages::{imitate_checkout, readme_block, unit_command};
 use crate::main_job::{CORPUS, with_installed};
 use crate::sandbox::{cover, with_own_mounts};
 

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use cenote_tests::rig::{Rig, Shape, binary};
+use cenote_tests::rig::{Rig, Shape, binary, source};
 
-use super::pages::{imitate_checkout, prepend_to_path, read, shell_blocks, source};
+use super::pages::{imitate_checkout, prepend_to_path, read, shell_blocks};
 use crate::sandbox::{as_nobody, give_to_nobody};
 
 /// Built in, since an ordinary user may not be able to reach the checkout.

@@ -1,13 +1,9 @@
 //! The files that are shipped, read so that tests run the very commands that they hold.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use cenote_tests::rig::{Rig, binary};
-
-pub fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
-}
+use cenote_tests::rig::{Rig, binary, source};
 
 pub fn read(path: &str) -> String {
     fs::read_to_string(source(path)).unwrap()
