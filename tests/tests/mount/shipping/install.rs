@@ -45,7 +45,8 @@ fn from_a_git_url() {
     rig.set_env("SOURCE", source("").to_str().unwrap());
     rig.set_env("GIT_CONFIG_GLOBAL", "/dev/null");
     rig.set_env("CARGO_INSTALL_ROOT", "/usr/local");
-    rig.set_env("CARGO_TARGET_DIR", target_dir().join("installing").to_str().unwrap());
+    // In a folder that is kept, Cargo would reuse the crates that it built from another commit.
+    rig.set_env("CARGO_TARGET_DIR", rig.path("target").to_str().unwrap());
     // Optimising would take minutes.
     for (setting, value) in [("OPT_LEVEL", "0"), ("LTO", "off"), ("DEBUG", "false")] {
         rig.set_env(&format!("CARGO_PROFILE_RELEASE_{setting}"), value);
