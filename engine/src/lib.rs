@@ -14,6 +14,7 @@ mod error;
 pub mod format;
 mod fs;
 mod intent;
+mod job_state;
 mod jobs;
 mod neighbourhoods;
 mod operate;

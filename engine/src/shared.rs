@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::format::catalogue::DatasetId;
 use crate::format::dataset::DatasetKind;
 use crate::format::notes::Notes;
-use crate::jobs::Jobs;
+use crate::job_state::Jobs;
 use crate::neighbourhoods::Neighbourhoods;
 use crate::signals::Signals;
 use crate::stream_queue::StreamQueue;

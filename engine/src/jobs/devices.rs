@@ -3,10 +3,10 @@
 use cenote_pool::io::DeviceSlot;
 use cenote_pool::{Change, Error as PoolError, Evacuation, Goal, Margins, Measures, Order};
 
-use super::Mover;
 use crate::budget::{Budget, Claim};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::job_state::Mover;
 use crate::report::{JobKind, JobState};
 use crate::shared::Shared;
 use crate::signals::Worker;

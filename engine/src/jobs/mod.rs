@@ -10,17 +10,12 @@ mod repair;
 mod scrub;
 mod trim;
 
-use std::sync::Arc;
+use cenote_pool::{Order, Transition};
 
-use cenote_pool::{Order, Suspects, Transition};
-pub use mover::Mover;
-use parking_lot::Mutex;
-
-use self::scrub::{Crew, Scrub};
-use crate::catalogue::Catalogue;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::notes::Notes;
+use crate::job_state::{Mover, Scrub};
 use crate::report::{JobKind, JobState, JobStatus};
 use crate::shared::Shared;
 
@@ -29,28 +24,6 @@ pub enum Pace {
     Full,
     /// Files are in use, so steps are short, and take one thread.
     Yielding,
-}
-
-/// Locks are taken in the order of the fields. The first two come before the commit's turn.
-pub struct Jobs {
-    pub scrub: Mutex<Scrub>,
-    /// Also held for a discard, and for a change of devices.
-    pub mover: Mutex<Mover>,
-    pub suspects: Mutex<Arc<Suspects>>,
-    pub notes: Mutex<Notes>,
-    pub crew: Crew,
-}
-
-impl Jobs {
-    pub fn new(notes: Notes, catalogue: &Catalogue) -> Self {
-        Self {
-            scrub: Scrub::resumed(&notes.walk, catalogue.damage()).into(),
-            mover: Mutex::default(),
-            suspects: Mutex::default(),
-            notes: notes.into(),
-            crew: Crew::default(),
-        }
-    }
 }
 
 impl Notes {

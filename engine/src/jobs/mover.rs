@@ -1,12 +1,12 @@
 //! Drives the pool's move: for a remove, a reshape or a rebalance, and to compact stranded space.
 
-use cenote_pool::{Error as PoolError, Goal, Move, MoveStep, Obstacle, Order, Transition};
+use cenote_pool::{Error as PoolError, Goal, MoveStep, Obstacle, Order, Transition};
 use parking_lot::MutexGuard;
 
-use super::repair::Doubts;
 use crate::budget::Claim;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::job_state::Mover;
 use crate::report::{JobKind, JobState};
 use crate::shared::Shared;
 
@@ -17,28 +17,6 @@ const FREE_PER_STRANDED: u64 = 8;
 const IN_BACKGROUND: Goal = Goal::Compact { one_in: 4 };
 const ON_DEMAND: Goal = Goal::Compact { one_in: 16 };
 const AS_LAST_RESORT: Goal = Goal::Compact { one_in: 256 };
-
-#[derive(Default)]
-pub struct Mover {
-    current: Option<(Goal, Move)>,
-    pub(super) doubts: Doubts,
-    /// Where the background discard goes on from; `None` between its rounds.
-    pub(super) discard_from: Option<u64>,
-    /// Whether this trim has told of a device that would not discard.
-    pub(super) has_warned: bool,
-}
-
-impl Mover {
-    /// Undoes the move in progress.
-    pub fn abandon(&mut self) {
-        self.current = None;
-    }
-
-    /// Gives segments that could not be repaired another chance.
-    pub fn forgive(&mut self) {
-        self.doubts = Doubts::default();
-    }
-}
 
 enum Advance {
     Working,

@@ -2,56 +2,13 @@
 //! can stand in for parity, or tell which column of a row is wrong. So this walks them all, and
 //! reads what lies in those segments.
 
-use std::collections::BTreeMap;
-
-use cenote_pool::{Regions, Run, Scope, Suspects, Txg};
+use cenote_pool::{Regions, Scope, Txg};
 
 use super::scrub::WalkStep;
 use crate::error::Result;
 use crate::format::notes::Position;
+use crate::job_state::{Doubt, Doubts, Repair};
 use crate::shared::Shared;
-
-/// A segment that is still in doubt after this many repairs is given up on.
-const MAX_REPAIRS: u32 = 3;
-
-#[derive(Default)]
-struct Doubt {
-    repairs: u32,
-    /// It has not been repaired since a move last handed it back.
-    is_open: bool,
-    /// The repair under way has left something in it wrong.
-    is_unsound: bool,
-}
-
-struct Repair {
-    scope: Scope,
-    position: Position,
-    suspects: Suspects,
-}
-
-#[derive(Default)]
-pub(super) struct Doubts {
-    segments: BTreeMap<Run, Doubt>,
-    repair: Option<Repair>,
-}
-
-impl Doubts {
-    pub fn add(&mut self, segment: Run) {
-        self.segments.entry(segment).or_default().is_open = true;
-    }
-
-    pub fn contains(&self, segment: Run) -> bool {
-        self.segments.get(&segment).is_some_and(|doubt| doubt.is_open)
-    }
-
-    pub fn is_repairing(&self) -> bool {
-        self.repair.is_some()
-    }
-
-    fn repairable(&mut self) -> impl Iterator<Item = (&Run, &mut Doubt)> {
-        self.segments.iter_mut().filter(|(_, doubt)| doubt.is_open && doubt.repairs < MAX_REPAIRS)
-    }
-}
 
 impl Shared {
     /// Says whether there was anything to repair.

@@ -2,22 +2,12 @@
 //! works too, so none is needed.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use cenote_pool::{Suspects, Verification};
-use parking_lot::RwLock;
 
 use crate::shared::Shared;
 use crate::signals::Worker;
-
-#[derive(Default)]
-pub struct Crew {
-    /// Each helper holds it shared while it works.
-    task: RwLock<Option<(Verification, Arc<Suspects>)>>,
-    /// How many more helpers the task could use.
-    openings: AtomicUsize,
-}
 
 impl Shared {
     /// Returns what is lost.

@@ -10,40 +10,21 @@ mod walk;
 
 use std::sync::Arc;
 
-use cenote_pool::{Order, Pointer, Regions, Scope, Suspects, Transition, Txg};
-pub use crew::Crew;
+use cenote_pool::{Order, Pointer, Scope, Suspects, Transition, Txg};
 use parking_lot::MutexGuard;
 pub use walk::WalkStep;
 
-use crate::catalogue::{DamageSet, MAX_DAMAGED_OBJECTS, METADATA};
+use crate::catalogue::{MAX_DAMAGED_OBJECTS, METADATA};
 use crate::error::Result;
 use crate::format::catalogue::DatasetId;
 use crate::format::notes::{Checkpoint, Notes, Position, Stage};
+use crate::job_state::Scrub;
 use crate::jobs::Pace;
 use crate::report::{JobKind, JobState, ScrubStatus};
 use crate::shared::Shared;
 
 /// A commit is forced after this many bytes for each item of a step, to save the scrub's place.
 const CHECKPOINT_BYTES_PER_ITEM: u64 = 64 << 10;
-
-/// What a scrub keeps in memory only.
-#[derive(Default)]
-pub struct Scrub {
-    /// The damage that it has met, which is all that stays listed when it ends.
-    pub found: DamageSet,
-    /// Subtrees born no later than this are skipped; `None` until that has been worked out.
-    after: Option<Txg>,
-    /// Rows that an earlier import left waiting.
-    forgotten: Regions,
-    unsaved_bytes: u64,
-}
-
-impl Scrub {
-    /// What it had found is not known, so all the damage that is listed stays so.
-    pub fn resumed(checkpoint: &Checkpoint, damage: &DamageSet) -> Self {
-        Self { found: damage.clone(), forgotten: checkpoint.unsettled.clone(), ..Self::default() }
-    }
-}
 
 impl Notes {
     /// The scrub or resilver that is under way.
