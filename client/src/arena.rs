@@ -5,15 +5,15 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::fork;
-use crate::memory::Memory;
+use crate::memory::{HUGE_PAGE_BYTES, Memory};
 use crate::wire::{BUFFER, MAX_REGION_BYTES, SECTOR_BYTES, SLOTS};
 
 /// What comes before it is each slot's own region, whose content is always copied out. So reading
 /// goes on however many results are held.
-const LEASED: Range<usize> = BUFFER.start + SLOTS * MAX_REGION_BYTES..BUFFER.end;
+const LEASED: Range<usize> = own_region(SLOTS)..BUFFER.end;
 
-pub fn own_region(slot: usize) -> usize {
-    BUFFER.start + slot * MAX_REGION_BYTES
+pub const fn own_region(slot: usize) -> usize {
+    BUFFER.start.next_multiple_of(HUGE_PAGE_BYTES) + slot * MAX_REGION_BYTES
 }
 
 pub struct Arena {

@@ -12,7 +12,8 @@ use rustix::process::{Gid, Uid, getegid, geteuid};
 use crate::arena::Arena;
 use crate::fork;
 use crate::link::Link;
-use crate::wire::{Batch, OUTCOME_BYTES, Outcome, SLOT_BYTES, SLOTS};
+use crate::memory::HUGE_PAGE_BYTES;
+use crate::wire::{BUFFER, Batch, OUTCOME_BYTES, Outcome, SLOT_BYTES, SLOTS};
 
 /// What a dead FUSE mount gives too.
 const DAEMON_GONE: Errno = Errno::NOTCONN;
@@ -26,6 +27,8 @@ pub struct Connection {
     user: (Uid, Gid),
     /// How many reads each slot holds, while the daemon has it.
     submitted: [Option<usize>; SLOTS],
+    /// For each huge page of the memory.
+    is_used: [bool; BUFFER.end / HUGE_PAGE_BYTES],
     /// A running mean of the reads' sizes, by which batches are cut.
     pub typical_bytes: usize,
 }
@@ -35,7 +38,8 @@ impl Connection {
         fork::watch();
         let Link { socket, memory } = Link::open(folder).map_err(explain)?;
         let (arena, user) = (Arena::new(memory), (geteuid(), getegid()));
-        Ok(Self { socket, arena, user, submitted: [None; SLOTS], typical_bytes: 64 << 10 })
+        let (submitted, is_used) = ([None; _], [false; _]);
+        Ok(Self { socket, arena, user, submitted, is_used, typical_bytes: 64 << 10 })
     }
 
     /// Whether it was made by this process, as the user that it is now.
@@ -52,6 +56,12 @@ impl Connection {
     }
 
     pub fn submit(&mut self, slot: usize, batch: &Batch<'_>) -> io::Result<()> {
+        for page in batch.region.start / HUGE_PAGE_BYTES..batch.region.end.div_ceil(HUGE_PAGE_BYTES)
+        {
+            if !std::mem::replace(&mut self.is_used[page], true) {
+                self.arena.memory.make_contiguous(page * HUGE_PAGE_BYTES);
+            }
+        }
         self.arena.memory.copy_in(slot * SLOT_BYTES, &batch.encode());
         self.submitted[slot] = Some(batch.reads.len());
         let sent =

@@ -10,12 +10,15 @@ use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
+pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Starts as zeros, on a page boundary. Pages cost nothing until they are used.
 pub struct Memory {
     start: NonNull<u8>,
     len: usize,
+    /// A shared one has slack around it, so that it starts where a huge page could.
+    mapping: NonNull<[u8]>,
 }
 
 // SAFETY: a mapping belongs to no thread.
@@ -34,18 +37,34 @@ impl Memory {
     }
 
     pub(crate) fn map(file: impl AsFd, len: usize) -> io::Result<Self> {
-        // SAFETY: the kernel chooses the address, so no memory in use is replaced.
-        let start = unsafe { rustix::mm::mmap(null_mut(), len, ACCESS, MapFlags::SHARED, file, 0) };
-        Ok(Self { start: NonNull::new(start?.cast()).ok_or(Errno::NOMEM)?, len })
+        let mut memory = Self::private(len + HUGE_PAGE_BYTES)?;
+        let skipped = memory.start.align_offset(HUGE_PAGE_BYTES);
+        let (start, flags) =
+            (memory.part(skipped..skipped + len), MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: this replaces only part of the mapping just made, which nothing uses.
+        unsafe { rustix::mm::mmap(start.cast(), len, ACCESS, flags, file, 0) }?;
+        (memory.start, memory.len) = (NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len);
+        Ok(memory)
+    }
+
+    /// Backs the huge page at `at`, which nothing has used yet, with contiguous memory if the kernel
+    /// can. A device then takes a read as one piece, and not as one for each page.
+    pub(crate) fn make_contiguous(&self, at: usize) {
+        // The kernel passes over a range that is all hole.
+        self.copy_in(at, &[0]);
+        let start = self.part(at..at + HUGE_PAGE_BYTES).cast();
+        // SAFETY: this advice changes no content.
+        unsafe { libc::madvise(start, HUGE_PAGE_BYTES, libc::MADV_COLLAPSE) };
     }
 
     pub(crate) fn private(len: usize) -> io::Result<Self> {
-        // SAFETY: as in `map`.
+        // SAFETY: the kernel chooses the address, so no memory in use is replaced.
         let start =
             unsafe { rustix::mm::mmap_anonymous(null_mut(), len, ACCESS, MapFlags::PRIVATE) }?;
         // SAFETY: this advice changes no content. Without it, filling is only slower.
         let _ = unsafe { rustix::mm::madvise(start, len, Advice::LinuxHugepage) };
-        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
+        let start = NonNull::new(start.cast()).ok_or(Errno::NOMEM)?;
+        Ok(Self { start, len, mapping: NonNull::slice_from_raw_parts(start, len) })
     }
 
     /// Panics unless the range is inside.
@@ -75,6 +94,6 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: this is one whole mapping, and nothing borrows it. A failure only leaks it.
-        let _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+        let _ = unsafe { rustix::mm::munmap(self.mapping.as_ptr().cast(), self.mapping.len()) };
     }
 }
