@@ -132,6 +132,8 @@ impl Filesystem {
     pub fn parent(&self, directory: ObjectId) -> Result<ObjectId> {
         self.inspect(directory, |view| {
             view.inode(directory)?.require_directory()?;
+            // Each listing asks, and a walk comes to directories about in order.
+            view.expect_order();
             Ok(first_link(view, directory)?.map_or(directory, |link| link.0))
         })
     }
