@@ -9,6 +9,8 @@
 //! One resting thread keeps watch. If a tick passes with no request begun, because the mount is
 //! idle or its threads are stuck, it sends everyone back; so an idle mount has no timer running.
 
+use std::mem::take;
+use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -37,7 +39,10 @@ const TICK: Duration = Duration::from_millis(5);
 const PATIENCE: u32 = 32;
 /// A thread's post on a core lapses after this many requests.
 const POST_REQUESTS: u64 = 16;
-const PAUSE: Duration = Duration::from_millis(20);
+/// The pause doubles for as long as looking loses more time than it saves.
+const PAUSES: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_millis(640);
+/// About what a look that finds a request saves.
+const WAKE_UP: Duration = Duration::from_micros(35);
 /// A yield that took longer has let another program run on this core.
 const SWITCH: Duration = Duration::from_micros(2);
 /// How long a request is left for the thread on its caller's core.
@@ -67,6 +72,10 @@ struct State {
     slowness: u32,
     vain_looks: u32,
     paused_until: Option<Instant>,
+    pause: Duration,
+    /// By the looks since the last pause.
+    saved: Duration,
+    lost: Duration,
     /// For each core, the thread that last looked out there, and at which request.
     posts: FxHashMap<usize, (ThreadId, u64)>,
 }
@@ -185,13 +194,21 @@ impl Crew {
             self.await_own_request(began);
         });
         let spent = began.elapsed();
+        if spent < LOOK_OUT {
+            state.saved += WAKE_UP;
+        } else {
+            state.lost += spent;
+        }
         state.vain_looks = match spent {
             spent if spent < LOOK_OUT => state.vain_looks.saturating_sub(1),
             spent if spent < TICK => state.vain_looks + 2,
             _ => state.vain_looks + PATIENCE / 2,
         };
         if state.vain_looks >= PATIENCE {
-            (state.vain_looks, state.paused_until) = (0, Some(began + spent + PAUSE));
+            let has_paid = take(&mut state.saved) > take(&mut state.lost);
+            let pause = if has_paid { Duration::ZERO } else { 2 * state.pause };
+            state.pause = pause.clamp(*PAUSES.start(), *PAUSES.end());
+            (state.vain_looks, state.paused_until) = (0, Some(began + spent + state.pause));
         }
     }
 }
