@@ -5,13 +5,14 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use memmap2::MmapMut;
+use memmap2::{Advice, MmapMut};
 use rustix::fs::OFlags;
 
 use crate::files::share_out;
 use crate::options::MIB;
 use crate::process::check_interrupt;
 
+const HUGE_PAGE_BYTES: u64 = 2 * MIB;
 /// Each has 1 MiB in flight, which together keeps the disk's queue full.
 const THREADS: u64 = 8;
 
@@ -27,10 +28,12 @@ fn each_transfer(
     work: impl Fn(u64, &mut [u8]) -> std::io::Result<()> + Sync,
 ) -> Result<()> {
     share_out(count, threads, |mut share| {
-        let mut buffer = MmapMut::map_anon(bytes as usize)?;
+        // Huge pages, as Cenote's own buffers have, let the disk move the most.
+        let mut memory = MmapMut::map_anon(bytes.next_multiple_of(HUGE_PAGE_BYTES) as usize)?;
+        let _ = memory.advise(Advice::HugePage);
         share.try_for_each(|number| {
             check_interrupt()?;
-            Ok(work(number, &mut buffer)?)
+            Ok(work(number, &mut memory[..bytes as usize])?)
         })
     })
 }
