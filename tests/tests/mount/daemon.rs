@@ -30,10 +30,7 @@ fn it_keeps_nothing_of_its_caller_and_is_gone_after_export() {
 
 #[test]
 fn idle_mounts_cost_little_memory() {
-    let mut rig = Rig::default();
-    // Some systems give huge pages to every mapping; this makes the daemon decline them.
-    rig.set_env("MIMALLOC_ALLOW_THP", "0");
-    rig.create_pool(Shape::PLAIN, "64M");
+    let rig = Rig::with_pool(Shape::PLAIN, "64M");
     for index in 0..10 {
         rig.run(&format!("create tank/{index}"));
     }
