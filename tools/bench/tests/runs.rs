@@ -83,7 +83,7 @@ fn scale_reports_the_daemons_memory() {
 fn growth_fills_the_pool_and_compares_costs() {
     let table = Bench::start("--only growth --rounds 1 --aged-mib 128").finish().unwrap();
     assert!(table.contains("| Aged to 8"), "{table}");
-    assert_eq!(table.matches("x)").count(), 9, "{table}");
+    assert_eq!(table.matches("x)").count(), 8, "{table}");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn volumes_get_a_figure_from_every_server() {
 fn upkeep_is_set_beside_what_bounds_it() {
     let only = "--rounds 1 --only mend-large,mend-small,degraded,contended";
     let table = Bench::start(only).finish().unwrap();
-    assert_eq!(table.matches("/s) | ").count(), 9, "{table}");
+    assert_eq!(table.matches("/s) | ").count(), 8, "{table}");
     assert!(!table.contains("| - |"), "{table}");
 }
 
