@@ -10,21 +10,28 @@ use super::Filesystem;
 use crate::dataset::FileRecord;
 use crate::format::key::Kind;
 use crate::neighbourhoods::NEIGHBOURS;
-use crate::types::ObjectId;
+use crate::types::Attributes;
 
 /// Larger files repay a read of their own.
 pub const MAX_FILE_BYTES: u64 = 64 << 10;
 
+/// The most that a file takes of the cache.
+fn weight(file_bytes: u64) -> u64 {
+    file_bytes * 5 / 4
+}
+
 impl Filesystem {
     /// Notes that a small file was not in the cache, and perhaps puts it there with its neighbours.
-    pub(super) fn prefetch_around(&self, file: ObjectId, before: &dyn Fn()) {
+    pub(super) fn prefetch_around(&self, file: &Attributes, before: &dyn Fn()) {
         let (shared, dataset) = (&self.shared, &self.dataset);
         let cache = shared.pool.cache();
         let waiting_bytes = cache.prefetched_bytes();
         let mut room = cache.prefetch_room();
         let mut neighbourhoods = shared.neighbourhoods.lock();
+        // Room comes free a file at a time, and a read of a few files would gain nothing.
+        let has_room = room > (NEIGHBOURS * weight(file.size)).min(waiting_bytes);
         let has_given_up = neighbourhoods.has_given_up(waiting_bytes);
-        let skipped = neighbourhoods.note_miss(dataset.id, file, room > 0);
+        let skipped = neighbourhoods.note_miss(dataset.id, file.id, has_room);
         drop(neighbourhoods);
         if has_given_up {
             cache.drop_prefetched();
@@ -32,7 +39,7 @@ impl Filesystem {
         let Some(skipped) = skipped else { return };
         before();
 
-        let first = file.0 / NEIGHBOURS * NEIGHBOURS;
+        let first = file.id.0 / NEIGHBOURS * NEIGHBOURS;
         let found = shared.inspect(dataset, |view| {
             let mut keys =
                 Kind::RECORD.key(first, 0)..Kind::RECORD.key(first.saturating_add(NEIGHBOURS), 0);
@@ -56,7 +63,7 @@ impl Filesystem {
         let pointers: Vec<_> = pointers
             .filter(|at| !cache.holds(at) && cache.get(Class::Prefetched, at).is_none())
             .take_while(|at| {
-                room = room.saturating_sub(u64::from(at.plain_bytes) * 5 / 4);
+                room = room.saturating_sub(weight(at.plain_bytes.into()));
                 room > 0
             })
             .collect();

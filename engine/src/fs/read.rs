@@ -105,7 +105,7 @@ impl Filesystem {
             false => cache.get(Class::Prefetched, pointer),
         };
         let content = find().or_else(|| {
-            self.prefetch_around(file.id, before_prefetch);
+            self.prefetch_around(file, before_prefetch);
             find()
         });
         let content = content.filter(|content| content.len() as u64 == file.size)?;
