@@ -39,8 +39,8 @@ const TICK: Duration = Duration::from_millis(5);
 const PATIENCE: u32 = 32;
 /// A thread's post on a core lapses after this many requests.
 const POST_REQUESTS: u64 = 16;
-/// The pause doubles for as long as looking loses more time than it saves.
-const PAUSES: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_millis(640);
+/// The pause grows by a quarter for as long as looking loses more time than it saves.
+const PAUSES: RangeInclusive<Duration> = Duration::from_millis(20)..=Duration::from_millis(640);
 /// About what a look that finds a request saves.
 const WAKE_UP: Duration = Duration::from_micros(35);
 /// A yield that took longer has let another program run on this core.
@@ -206,7 +206,7 @@ impl Crew {
         };
         if state.vain_looks >= PATIENCE {
             let has_paid = take(&mut state.saved) > take(&mut state.lost);
-            let pause = if has_paid { Duration::ZERO } else { 2 * state.pause };
+            let pause = if has_paid { Duration::ZERO } else { state.pause * 5 / 4 };
             state.pause = pause.clamp(*PAUSES.start(), *PAUSES.end());
             (state.vain_looks, state.paused_until) = (0, Some(began + spent + state.pause));
         }
