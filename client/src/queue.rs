@@ -69,7 +69,7 @@ impl<'a> Queue<'a> {
     }
 
     fn batch_reads(&self) -> usize {
-        (MAX_REGION_BYTES / 2 / self.connection.typical_bytes.max(1)).clamp(1, MAX_BATCH_READS)
+        (MAX_REGION_BYTES / 2).div_ceil(self.connection.typical_bytes.max(1)).min(MAX_BATCH_READS)
     }
 
     /// How many more reads it should be given now. They are wanted in whole batches.
