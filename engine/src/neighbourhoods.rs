@@ -6,7 +6,7 @@ use crate::format::catalogue::DatasetId;
 use crate::types::ObjectId;
 
 /// One bit each in a [`Neighbourhood`].
-pub const NEIGHBOURS: u64 = 64;
+pub const NEIGHBOURS: u64 = cenote_pool::SHELF_RECORDS;
 const MAX_NEIGHBOURHOODS: usize = 256 << 10;
 /// Prefetched files are given up when none has been asked for in this many misses.
 const PATIENCE_MISSES: u64 = 4096;

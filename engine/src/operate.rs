@@ -1,5 +1,7 @@
 //! Runs one operation on a dataset: attempt it under the lock, load what it missed, try again.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use cenote_pool::Pin;
 
 use crate::budget::Claim;
@@ -49,6 +51,7 @@ impl Shared {
                 return Ok((value, Vec::new()));
             }
             admit(state, &prepared, &value)?;
+            dataset.operations.fetch_add(1, SeqCst);
             self.signals.note_change();
             Ok((
                 value,

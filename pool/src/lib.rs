@@ -24,6 +24,7 @@ mod moving;
 mod options;
 mod parity;
 mod pool;
+mod prefetch;
 mod read_cached;
 mod read_many;
 mod record;
@@ -37,7 +38,7 @@ mod units;
 mod walking;
 
 pub use buffer::Buffer;
-pub use cache::{Cache, CacheStats, Class};
+pub use cache::{Cache, CacheStats, Class, Label, Pages, Proof, SHELF_RECORDS};
 pub use change::{Change, Departed, Margins, Measures, Order, Transition};
 pub use commit::Commit;
 pub use discard::Discarded;

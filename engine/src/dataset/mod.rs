@@ -14,6 +14,8 @@ mod view;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use cenote_pool::{Compression, Meter, Txg};
@@ -59,6 +61,7 @@ pub struct Meters {
     pub reserved: Meter,
     /// What they add under each quota, by its dataset and whether it is a `refquota`.
     pub quotas: Mutex<BTreeMap<(DatasetId, bool), Meter>>,
+    openings: AtomicU64,
 }
 
 pub struct State {
@@ -72,6 +75,10 @@ pub struct State {
 
 pub struct Dataset {
     pub id: DatasetId,
+    /// Differs each time that a dataset is opened, as it is after a rollback.
+    pub opening: u64,
+    /// Counts the changes since then. It rises only under the exclusive lock of `state`.
+    pub operations: AtomicU64,
     pub is_snapshot: bool,
     pub hash_seed: u64,
     pub settings: ArcSwap<Settings>,
@@ -99,6 +106,8 @@ impl Dataset {
         let (tree, open) = (contents.tree.clone(), Overlay::new(meters));
         Self {
             id,
+            opening: meters.openings.fetch_add(1, Relaxed),
+            operations: 0.into(),
             is_snapshot: record.kind == DatasetKind::Snapshot,
             hash_seed: contents.hash_seed,
             settings: ArcSwap::from_pointee(settings),

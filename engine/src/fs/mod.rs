@@ -24,6 +24,7 @@ mod write;
 mod xattr;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use cenote_pool::{Error as PoolError, Pin};
 
@@ -65,9 +66,9 @@ impl Filesystem {
         self.dataset.settings.load().read_only || self.is_pool_read_only()
     }
 
-    /// Grows with every change to a name or to the attributes of a file that has one.
+    /// Grows with every change. What is read after this holds for as long as it stands still.
     pub fn operations(&self) -> u64 {
-        self.dataset.state.read().backlog.sequence
+        self.dataset.operations.load(SeqCst)
     }
 
     /// `fsync`: makes every earlier operation on this dataset durable.

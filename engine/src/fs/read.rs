@@ -3,11 +3,11 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use cenote_pool::{Buffer, Class, Error as PoolError, Fetch, Pointer, SECTOR_BYTES};
+use cenote_pool::{Buffer, Error as PoolError, Fetch, Pages, SECTOR_BYTES};
 
 use super::Filesystem;
 use super::inodes::Items;
-use super::prefetch;
+use super::small::MAX_FILE_BYTES;
 use super::write::pieces;
 use crate::dataset::FileRecord;
 use crate::error::Result;
@@ -23,12 +23,19 @@ pub struct FileData {
 
 enum Source {
     Own(Buffer),
-    Cached(Arc<[u8]>),
+    Prefetched(Arc<Pages>),
 }
 
 impl Default for Source {
     fn default() -> Self {
         Self::Own(Buffer::default())
+    }
+}
+
+impl FileData {
+    fn within(file: Arc<Pages>, bytes: Range<u64>) -> Self {
+        let [start, end] = [bytes.start, bytes.end].map(|at| at.min(file.len() as u64) as usize);
+        Self { source: Source::Prefetched(file), range: start..end }
     }
 }
 
@@ -38,7 +45,7 @@ impl Deref for FileData {
     fn deref(&self) -> &[u8] {
         match &self.source {
             Source::Own(buffer) => &buffer[self.range.clone()],
-            Source::Cached(bytes) => &bytes[self.range.clone()],
+            Source::Prefetched(bytes) => &bytes[self.range.clone()],
         }
     }
 }
@@ -65,14 +72,19 @@ impl Filesystem {
         len: usize,
         before_prefetch: Option<&dyn Fn()>,
     ) -> Result<FileData> {
+        let end = offset.saturating_add(len as u64);
+        if offset < MAX_FILE_BYTES
+            && let Some(content) = self.still_prefetched(id, end)
+        {
+            return Ok(FileData::within(content, offset..end));
+        }
         let ((file, records), _pin) = self.inspect_pinned(id, |view| {
             let file = view.inode(id)?.require_content()?.attributes;
-            let wanted =
-                pieces(offset..file.size.min(offset.saturating_add(len as u64)), file.record_bytes);
+            let wanted = pieces(offset..file.size.min(end), file.record_bytes);
             let records = wanted.map(|(start, _)| view.record(Kind::RECORD.key(id.0, start)));
             Ok((file, records.collect::<Result<Vec<_>, _>>()?))
         })?;
-        let bytes = offset..file.size.min(offset.saturating_add(len as u64));
+        let bytes = offset..file.size.min(end);
         if bytes.is_empty() {
             return Ok(FileData::default());
         }
@@ -80,39 +92,9 @@ impl Filesystem {
             && let [Some(FileRecord::OnDevices(pointer, _))] = &records[..]
             && let Some(content) = self.prefetched(&file, pointer, bytes.end, before_prefetch)
         {
-            let range = bytes.start as usize..bytes.end as usize;
-            return Ok(FileData { source: Source::Cached(content), range });
+            return Ok(FileData::within(content, bytes));
         }
         self.reporting(id, self.assemble(&file, bytes, &records))
-    }
-
-    /// The whole of a small file, if it was read with its neighbours or is now.
-    fn prefetched(
-        &self,
-        file: &Attributes,
-        pointer: &Pointer,
-        read_end: u64,
-        before_prefetch: &dyn Fn(),
-    ) -> Option<Arc<[u8]>> {
-        let is_whole_file =
-            file.size == pointer.plain_bytes.into() && file.size <= file.record_bytes.into();
-        let cache = self.shared.pool.cache();
-        if !is_whole_file || file.size > prefetch::MAX_FILE_BYTES || cache.holds(pointer) {
-            return None;
-        }
-        let find = || match read_end == file.size {
-            true => cache.take(Class::Prefetched, pointer),
-            false => cache.get(Class::Prefetched, pointer),
-        };
-        let content = find().or_else(|| {
-            self.prefetch_around(file, before_prefetch);
-            find()
-        });
-        let content = content.filter(|content| content.len() as u64 == file.size)?;
-        if read_end == file.size {
-            cache.offer(pointer, 0, &content);
-        }
-        Some(content)
     }
 
     fn assemble(

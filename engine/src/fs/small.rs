@@ -1,36 +1,44 @@
 //! Reads many small files at once. Those written together lie together, so it takes one large read.
 
-use cenote_pool::Pointer;
+use cenote_pool::{Pin, Pointer};
 
 use super::Filesystem;
 use super::inodes::Items;
-use super::prefetch::MAX_FILE_BYTES;
 use crate::dataset::{Attempt, FileRecord, Stop, View};
 use crate::error::Result;
 use crate::format::key::Kind;
-use crate::types::{FileKind, ObjectId};
+use crate::types::{Attributes, FileKind, ObjectId};
 
-/// The record that holds all of a small regular file.
+/// Larger files repay a read of their own.
+pub const MAX_FILE_BYTES: u64 = 64 << 10;
+
+fn is_small(file: &Attributes) -> bool {
+    file.kind == FileKind::File && file.size <= MAX_FILE_BYTES.min(file.record_bytes.into())
+}
+
+/// Whether a record of that size is all of a small regular file.
+pub fn is_whole_file(file: &Attributes, record_bytes: u32) -> bool {
+    is_small(file) && file.size == record_bytes.into()
+}
+
 fn only_record(view: &View<'_>, id: ObjectId) -> Attempt<Option<FileRecord>> {
     let file = view.inode(id)?.attributes;
-    if file.kind != FileKind::File || file.size > MAX_FILE_BYTES {
+    if !is_small(&file) {
         return Ok(None);
     }
     let record = view.record(Kind::RECORD.key(id.0, 0))?;
-    Ok(record.filter(|record| u64::from(record.plain_bytes()) == file.size))
+    Ok(record.filter(|record| is_whole_file(&file, record.plain_bytes())))
 }
 
 impl Filesystem {
-    /// Gives `deliver` the whole content of each file that is small, sound and without holes. It
-    /// prefetches nothing, and reports no damage: whoever reads such a file will hear of it.
-    pub fn read_small_files(
+    /// The record of each file that is small and without holes, and whose metadata is sound.
+    pub(super) fn small_records(
         &self,
         ids: &[ObjectId],
-        mut deliver: impl FnMut(ObjectId, &[u8]),
-    ) -> Result<()> {
+    ) -> Result<(Vec<(ObjectId, FileRecord)>, Pin)> {
         // Kept across attempts, so that each leaf is gone through once.
         let (mut records, mut rest) = (Vec::new(), ids);
-        let ((), _pin) = self.shared.inspect(&self.dataset, |view| {
+        let ((), pin) = self.shared.inspect(&self.dataset, |view| {
             while let Some((&id, later)) = rest.split_first() {
                 match only_record(view, id) {
                     Ok(record) => records.extend(record.map(|record| (id, record))),
@@ -41,6 +49,17 @@ impl Filesystem {
             }
             Ok(())
         })?;
+        Ok((records, pin))
+    }
+
+    /// Gives `deliver` the whole content of each file that is small, sound and without holes. It
+    /// prefetches nothing, and reports no damage: whoever reads such a file will hear of it.
+    pub fn read_small_files(
+        &self,
+        ids: &[ObjectId],
+        mut deliver: impl FnMut(ObjectId, &[u8]),
+    ) -> Result<()> {
+        let (records, _pin) = self.small_records(ids)?;
         let mut stored: (Vec<ObjectId>, Vec<&Pointer>) = Default::default();
         for (id, record) in &records {
             match record {

@@ -19,17 +19,21 @@ fn piece_end(offset: usize) -> usize {
 impl Cache {
     /// Whether the start of a record is kept as file data.
     pub fn holds(&self, pointer: &Pointer) -> bool {
-        self.entries.contains(&Key::piece(pointer, 0))
+        self.entries.contains(&Key::piece(&pointer.hash, 0))
     }
 
     /// Notes that a reader has been given these verified bytes from elsewhere, and perhaps keeps
     /// them. They start on a sector, and end on one or at the end of the record.
-    pub fn offer(&self, pointer: &Pointer, mut offset: usize, bytes: &[u8]) {
+    pub fn offer(&self, pointer: &Pointer, offset: usize, bytes: &[u8]) {
         self.data_miss_bytes.fetch_add(bytes.len() as u64, Relaxed);
-        let mut rest = &bytes[..bytes.len().min(pointer.plain_bytes as usize - offset)];
+        let plain = &bytes[..bytes.len().min(pointer.plain_bytes as usize - offset)];
+        self.offer_plain(&pointer.hash, offset, plain);
+    }
+
+    pub(super) fn offer_plain(&self, hash: &[u8; 32], mut offset: usize, mut rest: &[u8]) {
         let remembered_bytes = self.misses.bytes();
         while !rest.is_empty() {
-            let (key, now, piece) = (Key::piece(pointer, offset), self.entries.tick(), rest);
+            let (key, now, piece) = (Key::piece(hash, offset), self.entries.tick(), rest);
             let (piece, after) = piece.split_at(rest.len().min(piece_end(offset) - offset));
             (offset, rest) = (offset + piece.len(), after);
             let Some(sightings) = self.misses.note(key.id(), now) else { continue };
@@ -60,7 +64,8 @@ impl Cache {
 
     /// Fills the start of `into` from one piece, and says how much of it.
     fn copy(&self, pointer: &Pointer, offset: usize, into: &mut [u8]) -> Option<usize> {
-        let mut from = |start| self.entries.copy(&Key::piece(pointer, start), offset - start, into);
+        let mut from =
+            |start| self.entries.copy(&Key::piece(&pointer.hash, start), offset - start, into);
         let boundary = piece_end(offset) - PIECE_BYTES;
         from(offset).or_else(|| (boundary < offset).then(|| from(boundary))?)
     }

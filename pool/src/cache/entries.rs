@@ -1,14 +1,16 @@
 //! The cached content, in shards, with the times at which each entry was used.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use parking_lot::RwLock;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Class;
 use super::piece::Piece;
+use super::shelf::Shelf;
 use crate::format::pointer::Pointer;
 
 const SHARDS: usize = 64;
@@ -28,8 +30,14 @@ impl Key {
         Self { class, hash: pointer.hash, offset: 0 }
     }
 
-    pub fn piece(pointer: &Pointer, offset: usize) -> Self {
-        Self { class: Class::Data, hash: pointer.hash, offset: offset as u32 }
+    pub fn piece(hash: &[u8; 32], offset: usize) -> Self {
+        Self { class: Class::Data, hash: *hash, offset: offset as u32 }
+    }
+
+    /// In place of a hash it has the two numbers, after a mix of them that spreads the ids.
+    pub fn shelf(set: u64, shelf: u64) -> Self {
+        let words = [FxBuildHasher.hash_one((set, shelf)), set, shelf, 0];
+        Self { class: Class::Prefetched, hash: zerocopy::transmute!(words), offset: 0 }
     }
 
     /// Keys with the same hash never share an id, so an id and a hash identify an entry.
@@ -43,6 +51,7 @@ impl Key {
 pub(super) enum Content {
     Whole(Arc<[u8]>),
     Piece(Piece),
+    Shelf(Shelf),
 }
 
 impl Content {
@@ -52,6 +61,7 @@ impl Content {
                 // With the mean of what the allocator adds.
                 Self::Whole(bytes) => bytes.len() as u64 * 9 / 8,
                 Self::Piece(piece) => piece.len() as u64,
+                Self::Shelf(shelf) => shelf.weight(),
             }
     }
 }
@@ -81,6 +91,11 @@ impl Entry {
             queued,
             served_bytes,
         }
+    }
+
+    /// Whether an entry that was found by the id of `key` is that key's.
+    pub fn is_for(&self, key: &Key) -> bool {
+        self.hash == key.hash
     }
 
     pub fn uses(&self) -> Uses {
@@ -145,7 +160,7 @@ impl Entries {
 
     fn find<T>(&self, key: &Key, with: impl FnOnce(&Shard, &Entry) -> Option<T>) -> Option<T> {
         let (id, shard) = (key.id(), self.shard(key.id()));
-        with(shard, shard.entries.read().get(&id).filter(|entry| entry.hash == key.hash)?)
+        with(shard, shard.entries.read().get(&id).filter(|entry| entry.is_for(key))?)
     }
 
     pub fn contains(&self, key: &Key) -> bool {
@@ -161,6 +176,21 @@ impl Entries {
             }
             Some(bytes.clone())
         })
+    }
+
+    pub fn with_shelf<T>(&self, key: &Key, with: impl FnOnce(&Shelf) -> Option<T>) -> Option<T> {
+        self.find(key, |_, entry| {
+            let Content::Shelf(shelf) = &entry.content else { return None };
+            with(shelf).inspect(|_| update(&entry.uses[0], self.now()))
+        })
+    }
+
+    pub fn change_shelf<T>(&self, key: &Key, change: impl FnOnce(&mut Shelf) -> T) -> Option<T> {
+        let mut entries = self.shard(key.id()).entries.write();
+        match &mut entries.get_mut(&key.id()).filter(|entry| entry.is_for(key))?.content {
+            Content::Shelf(shelf) => Some(change(shelf)),
+            _ => None,
+        }
     }
 
     /// Fills the start of `into` from `skipped` bytes into a piece, and says how much of it.

@@ -1,16 +1,19 @@
 //! One byte budget for the plain content of nodes and records.
 //!
-//! Entries are keyed by their hash, so an entry can never be out of date. A hit takes one shard's
-//! lock, shared, and notes the time; all ordering is left to whoever needs room. Time is counted
-//! in misses, so a run of hits writes to nothing that all threads share.
+//! Entries are keyed by their hash, so they can never be out of date; prefetched records are found
+//! by number and checked. A hit takes one shard's lock, shared, and notes the time; all ordering is
+//! left to whoever needs room. Time is counted in misses, so a run of hits writes to nothing that
+//! all threads share.
 //!
 //! Locks are taken in the order policy, then a shard of the entries or of the misses.
 
 mod data;
 mod entries;
 mod misses;
+mod pages;
 mod piece;
 mod policy;
+mod shelf;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +25,10 @@ use serde::{Deserialize, Serialize};
 
 use self::entries::{Content, Entries, Key};
 pub(crate) use self::misses::{Misses, Sightings};
+pub use self::pages::Pages;
 use self::policy::{Arrival, Policy};
+pub(crate) use self::shelf::Item;
+pub use self::shelf::{Label, Proof, SHELF_RECORDS};
 use crate::error::Result;
 use crate::format::pointer::Pointer;
 use crate::meter::Meter;
@@ -118,9 +124,6 @@ impl Cache {
 
     /// For content that nobody has asked for yet.
     pub fn insert(&self, class: Class, pointer: &Pointer, content: Arc<[u8]>) {
-        if class == Class::Prefetched {
-            self.prefetched_bytes.fetch_add(content.len() as u64, Relaxed);
-        }
         self.keep(Key::whole(class, pointer), content, Arrival::Unasked);
     }
 
@@ -131,26 +134,8 @@ impl Cache {
     pub fn take(&self, class: Class, pointer: &Pointer) -> Option<Arc<[u8]>> {
         let key = Key::whole(class, pointer);
         let content = self.entries.get(&key)?;
-        if self.policy.lock().remove(self, key.id()) && class == Class::Prefetched {
-            self.prefetch_used_bytes.fetch_add(content.len() as u64, Relaxed);
-        }
+        self.policy.lock().remove(self, key.id());
         Some(content)
-    }
-
-    /// The prefetched bytes that wait to be read.
-    pub fn prefetched_bytes(&self) -> u64 {
-        self.policy.lock().bytes(Class::Prefetched)
-    }
-
-    /// How much more may wait to be read without taking the place of anything in use.
-    pub fn prefetch_room(&self) -> u64 {
-        let policy = self.policy.lock();
-        let share = policy.share(self, Class::Prefetched).min(policy.budget_bytes() / 8 * 7);
-        share.saturating_sub(policy.bytes(Class::Prefetched))
-    }
-
-    pub fn drop_prefetched(&self) {
-        self.policy.lock().clear(self, Class::Prefetched);
     }
 
     /// Lets go of all file data if none has been read a second time since the last call. The age

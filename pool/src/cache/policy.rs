@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::entries::{Content, Entry, Key, Uses};
+use super::shelf::{Item, Shelf};
 use super::{Cache, Class, Sightings};
 
 /// In the order in which file data would rather replace them.
@@ -202,9 +203,24 @@ impl Policy {
         cache.entries.insert(id, Entry::new(key, content, uses));
     }
 
-    /// Says whether it was there.
-    pub fn remove(&mut self, cache: &Cache, id: u64) -> bool {
-        let Some(entry) = cache.entries.remove(id) else { return false };
+    /// A shelf goes with its last item.
+    pub fn take_from_shelf(
+        &mut self,
+        cache: &Cache,
+        key: &Key,
+        take: impl FnOnce(&mut Shelf) -> Option<Item>,
+    ) -> Option<Item> {
+        let (taken, is_empty) =
+            cache.entries.change_shelf(key, |shelf| (take(shelf), shelf.is_empty()))?;
+        self.queues[Class::Prefetched as usize].bytes -= taken.as_ref()?.weight();
+        if is_empty {
+            self.remove(cache, key.id());
+        }
+        taken
+    }
+
+    pub fn remove(&mut self, cache: &Cache, id: u64) -> Option<Entry> {
+        let entry = cache.entries.remove(id)?;
         let queue = &mut self.queues[entry.class as usize];
         queue.order.remove(&(entry.queued.load(Relaxed), id));
         queue.bytes -= entry.content.weight();
@@ -213,7 +229,7 @@ impl Policy {
             let [last, earlier, _] = entry.uses();
             cache.misses.set(id, Sightings { last, earlier }, cache.entries.now());
         }
-        true
+        Some(entry)
     }
 
     pub fn clear(&mut self, cache: &Cache, class: Class) {
