@@ -47,6 +47,7 @@ const WAKE_UP: Duration = Duration::from_micros(35);
 const SWITCH: Duration = Duration::from_micros(2);
 /// How long a request is left for the thread on its caller's core.
 const COURTESY: Duration = Duration::from_micros(40);
+const MAX_SHARING: u32 = 8;
 
 pub struct Crew {
     connection: OwnedFd,
@@ -70,6 +71,9 @@ struct State {
     ticks: u64,
     begun: u64,
     slowness: u32,
+    /// Rises when a caller runs on a thread's core, and falls when nobody takes a request that was
+    /// left for another. With cores to spare it stays at zero.
+    sharing: u32,
     vain_looks: u32,
     paused_until: Option<Instant>,
     pause: Duration,
@@ -162,25 +166,32 @@ impl Crew {
     }
 
     /// A reply to a caller on another core costs an interrupt. A request is likely to be from this
-    /// core if some program has just run here; any other is taken only once it has waited.
-    fn await_own_request(&self, began: Instant) {
+    /// core if some program has just run here. While callers `share_cores` with the crew, any other
+    /// is taken only once it has waited. Returns the evidence for or against their doing so.
+    fn await_own_request(&self, began: Instant, share_cores: bool) -> i32 {
         let (mut now, mut is_own, mut next_look, mut seen) = (began, true, began, None);
+        let mut evidence = 0;
         while now - began < LOOK_OUT {
             thread::yield_now();
             let before = std::mem::replace(&mut now, Instant::now());
-            is_own |= now - before > SWITCH;
+            if now - before > SWITCH {
+                (is_own, evidence) = (true, 1);
+            }
             if !is_own && now >= next_look {
                 let waiting = self.has_request().then(|| self.state.lock().begun);
-                is_own = waiting.is_some() && waiting == seen;
+                if waiting.is_some() && waiting == seen {
+                    (is_own, evidence) = (true, -1);
+                }
                 (seen, next_look) = (waiting, now + COURTESY);
             }
             match is_own.then(|| self.claim_request()) {
-                Some(Some(true)) => return,
-                Some(Some(false)) => is_own = false,
+                Some(Some(true)) => break,
+                Some(Some(false)) => is_own = !share_cores,
                 _ => {}
             }
             now = Instant::now();
         }
+        evidence
     }
 
     /// Yielding lets the caller run, if it waits for this core. It also lets a busy program run
@@ -190,9 +201,9 @@ impl Crew {
         if state.paused_until.is_some_and(|until| began < until) {
             return;
         }
-        MutexGuard::unlocked(state, || {
-            self.await_own_request(began);
-        });
+        let share_cores = state.sharing > 0;
+        let evidence = MutexGuard::unlocked(state, || self.await_own_request(began, share_cores));
+        state.sharing = state.sharing.saturating_add_signed(evidence).min(MAX_SHARING);
         let spent = began.elapsed();
         if spent < LOOK_OUT {
             state.saved += WAKE_UP;
