@@ -15,7 +15,8 @@ const PATIENCE_MISSES: u64 = 4096;
 struct Neighbourhood {
     /// The files that were read one by one in this pass over the data.
     missed: u64,
-    is_fetched: bool,
+    fetched: u64,
+    is_fetching: bool,
 }
 
 #[derive(Default)]
@@ -27,7 +28,8 @@ pub struct Neighbourhoods {
 }
 
 impl Neighbourhoods {
-    /// Returns the neighbours to leave out, if the others should be fetched now.
+    /// Returns the neighbours to leave out, if the others should be fetched now. The caller must
+    /// then say which it has fetched.
     pub fn note_miss(&mut self, dataset: DatasetId, file: ObjectId, has_room: bool) -> Option<u64> {
         if self.all.len() >= MAX_NEIGHBOURHOODS {
             self.all.clear();
@@ -35,13 +37,19 @@ impl Neighbourhoods {
         let near = self.all.entry((dataset, file.0 / NEIGHBOURS)).or_default();
         let bit = 1 << (file.0 % NEIGHBOURS);
         // A miss on a file that was delivered before means that a new pass has begun.
-        if near.missed & bit != 0 || near.is_fetched {
+        if (near.missed | near.fetched) & bit != 0 && !near.is_fetching {
             *near = Neighbourhood::default();
         }
-        let earlier = near.missed;
+        let delivered = near.missed | near.fetched;
         near.missed |= bit;
-        near.is_fetched = has_room && earlier != 0;
-        near.is_fetched.then_some(earlier)
+        let is_due = has_room && delivered != 0 && !near.is_fetching;
+        near.is_fetching |= is_due;
+        is_due.then_some(delivered)
+    }
+
+    pub fn note_fetched(&mut self, dataset: DatasetId, near: ObjectId, files: u64) {
+        let near = self.all.entry((dataset, near.0 / NEIGHBOURS)).or_default();
+        (near.fetched, near.is_fetching) = (near.fetched | files, false);
     }
 
     pub fn has_given_up(&mut self, waiting_bytes: u64) -> bool {

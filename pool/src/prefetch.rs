@@ -6,21 +6,23 @@ use crate::format::pointer::Pointer;
 use crate::pool::Pool;
 
 impl Pool {
-    /// Shelves those that the cache lacks and has room for. They are of one shelf, and have these
-    /// labels at this `version` of their set. Whoever asks for a damaged one will hear of it then.
-    pub fn prefetch(&self, version: u64, mut records: Vec<(Label, &Pointer)>) {
-        let (cache, mut room) = (self.cache(), self.cache().prefetch_room());
+    /// Shelves the records that the cache lacks and has room for, and leaves only those in the
+    /// list. They are of one shelf, and have these labels at this `version` of their set. Whoever
+    /// asks for a damaged one will hear of it then.
+    pub fn prefetch(&self, version: u64, records: &mut Vec<(Label, &Pointer)>) {
+        let cache = self.cache();
+        let (room, mut weight) = (cache.prefetch_room(), 0);
         records.retain(|&(label, pointer)| {
-            !cache.holds(pointer) && cache.shelved(label, Proof::Pointer(pointer)).is_none()
+            let is_new =
+                !cache.holds(pointer) && cache.shelved(label, Proof::Pointer(pointer)).is_none();
+            weight += if is_new { Item::weight_for(pointer.padded_bytes()) } else { 0 };
+            is_new && weight <= room
         });
-        let contents = records.iter().map_while(|(_, pointer)| {
-            room = room.checked_sub(Item::weight_for(pointer.padded_bytes()))?;
-            Pages::new(pointer.padded_bytes())
-        });
+        let _room = cache.expect(weight.min(room));
+        let contents = records.iter().map_while(|(_, pointer)| Pages::new(pointer.padded_bytes()));
         let mut contents: Vec<_> = contents.collect();
-        if contents.is_empty() {
-            return;
-        }
+        records.truncate(contents.len());
+        let Some(&(first, _)) = records.first() else { return };
         let fetches = records.iter().zip(&mut contents);
         let mut fetches: Vec<_> =
             fetches.map(|(&(_, pointer), into)| Fetch { pointer, offset: 0, into }).collect();
@@ -30,6 +32,6 @@ impl Pool {
             content.truncate(pointer.plain_bytes as usize);
             (label, Item { version, hash: pointer.hash, content: content.into() })
         });
-        cache.shelve(records[0].0, items);
+        cache.shelve(first, items);
     }
 }

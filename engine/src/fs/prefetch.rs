@@ -4,6 +4,7 @@
 //! Prefetched files leave the cache when they are served, since the kernel then holds them. While
 //! too many wait unread, no more are fetched.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cenote_pool::{Label, Pages, Pointer, Proof, SECTOR_BYTES};
@@ -11,6 +12,7 @@ use cenote_pool::{Label, Pages, Pointer, Proof, SECTOR_BYTES};
 use super::Filesystem;
 use super::small::is_whole_file;
 use crate::dataset::FileRecord;
+use crate::error::Result;
 use crate::neighbourhoods::NEIGHBOURS;
 use crate::types::{Attributes, ObjectId};
 
@@ -30,17 +32,19 @@ impl Filesystem {
         &self,
         file: &Attributes,
         pointer: &Pointer,
-        read_end: u64,
+        bytes: Range<u64>,
         before_prefetch: &dyn Fn(),
     ) -> Option<Arc<Pages>> {
         let cache = self.shared.pool.cache();
         if !is_whole_file(file, pointer.plain_bytes) || cache.holds(pointer) {
             return None;
         }
-        let find = || cache.prefetched(self.label(file.id), Proof::Pointer(pointer), read_end);
+        let find = || cache.prefetched(self.label(file.id), Proof::Pointer(pointer), bytes.end);
         find().or_else(|| {
-            self.prefetch_around(file, before_prefetch);
-            find()
+            // A file that is read in parts misses once.
+            (bytes.start == 0)
+                .then(|| self.prefetch_around(file, before_prefetch))
+                .and_then(|()| find())
         })
     }
 
@@ -60,17 +64,23 @@ impl Filesystem {
         }
         let Some(skipped) = skipped else { return };
         before();
+        let fetched = self.prefetch(file.id.0 / NEIGHBOURS * NEIGHBOURS, !skipped);
+        shared.neighbourhoods.lock().note_fetched(self.dataset.id, file.id, fetched.unwrap_or(0));
+    }
 
-        let first = file.id.0 / NEIGHBOURS * NEIGHBOURS;
-        let wanted = (0..NEIGHBOURS).filter(|bit| skipped >> bit & 1 == 0);
-        let ids: Vec<_> = wanted.map(|bit| ObjectId(first + bit)).collect();
+    /// Takes and returns one bit for each of the neighbours from `first` on.
+    fn prefetch(&self, first: u64, wanted: u64) -> Result<u64> {
+        let bits = (0..NEIGHBOURS).filter(|bit| wanted >> bit & 1 == 1);
+        let ids: Vec<_> = bits.map(|bit| ObjectId(first + bit)).collect();
         // Taken first, so that a change meanwhile can only make the files look out of date.
         let version = self.operations();
-        let Ok((records, _pin)) = self.small_records(&ids) else { return };
+        let (records, _pin) = self.small_records(&ids)?;
         let stored = records.iter().filter_map(|(id, record)| match record {
             FileRecord::OnDevices(pointer, _) => Some((self.label(*id), pointer)),
             _ => None,
         });
-        shared.pool.prefetch(version, stored.collect());
+        let mut stored = stored.collect();
+        self.shared.pool.prefetch(version, &mut stored);
+        Ok(stored.iter().fold(0, |fetched, (label, _)| fetched | 1 << (label.number - first)))
     }
 }

@@ -90,7 +90,7 @@ impl Filesystem {
         }
         if let Some(before_prefetch) = before_prefetch
             && let [Some(FileRecord::OnDevices(pointer, _))] = &records[..]
-            && let Some(content) = self.prefetched(&file, pointer, bytes.end, before_prefetch)
+            && let Some(content) = self.prefetched(&file, pointer, bytes.clone(), before_prefetch)
         {
             return Ok(FileData::within(content, bytes));
         }

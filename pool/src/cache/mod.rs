@@ -69,6 +69,8 @@ pub struct Cache {
     misses: Misses,
     /// Memory held elsewhere that counts against the budget.
     outside: Meter,
+    /// What prefetches under way will add.
+    arriving: Meter,
     policy: Mutex<Policy>,
     loads: Mutex<FxHashMap<Key, Load>>,
     node_misses: AtomicU64,
@@ -83,6 +85,7 @@ impl Cache {
             entries: Entries::new(),
             misses: Misses::new(),
             outside,
+            arriving: Meter::default(),
             policy: Mutex::default(),
             loads: Mutex::default(),
             node_misses: 0.into(),

@@ -11,6 +11,7 @@ use super::pages::Pages;
 use super::policy::Arrival;
 use super::{Cache, Class};
 use crate::format::pointer::Pointer;
+use crate::meter::Charge;
 
 /// Records with consecutive numbers share an entry of the cache, and are evicted together.
 pub const SHELF_RECORDS: u64 = 64;
@@ -136,11 +137,17 @@ impl Cache {
         self.policy.lock().bytes(Class::Prefetched)
     }
 
-    /// How much more may wait to be read without taking the place of anything in use.
+    /// How much more may wait to be read without taking the place of anything in use. Some is left
+    /// for what grows meanwhile, since an evicted shelf has been read in vain.
     pub fn prefetch_room(&self) -> u64 {
         let policy = self.policy.lock();
-        let share = policy.share(self, Class::Prefetched).min(policy.budget_bytes() / 8 * 7);
-        share.saturating_sub(policy.bytes(Class::Prefetched))
+        let share = policy.share(self, Class::Prefetched) / 16 * 15;
+        share.saturating_sub(policy.bytes(Class::Prefetched) + self.arriving.bytes())
+    }
+
+    /// Holds room for items that are being read.
+    pub(crate) fn expect(&self, bytes: u64) -> Charge {
+        self.arriving.charge(bytes)
     }
 
     pub fn drop_prefetched(&self) {
