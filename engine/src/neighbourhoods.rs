@@ -1,5 +1,9 @@
 //! Decides when a small file's neighbours are worth prefetching.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::format::catalogue::DatasetId;
@@ -10,51 +14,76 @@ pub const NEIGHBOURS: u64 = cenote_pool::SHELF_RECORDS;
 const MAX_NEIGHBOURHOODS: usize = 256 << 10;
 /// Prefetched files are given up when none has been asked for in this many misses.
 const PATIENCE_MISSES: u64 = 4096;
+/// It takes two misses in a neighbourhood, or one if this many of the last 32 followed a hit.
+const TRUSTED_HITS: u32 = 4;
 
+/// What has become of its files in this pass over the data.
 #[derive(Default)]
 struct Neighbourhood {
-    /// The files that were read one by one in this pass over the data.
-    missed: u64,
-    fetched: u64,
+    /// Missed, or prefetched.
+    delivered: u64,
     is_fetching: bool,
 }
 
 #[derive(Default)]
-pub struct Neighbourhoods {
+struct State {
     all: FxHashMap<(DatasetId, u64), Neighbourhood>,
-    /// The prefetched bytes seen at the last miss, and for how many misses they have stood still.
-    waiting_bytes: u64,
+    /// A bit for each recent miss: whether there was a hit since the one before.
+    hits: u32,
+    /// Misses since anything was prefetched or hit.
     idle_misses: u64,
 }
 
+#[derive(Default)]
+pub struct Neighbourhoods {
+    state: Mutex<State>,
+    has_hit: AtomicBool,
+}
+
+pub enum Advice {
+    Wait,
+    /// These neighbours. The caller must then say which it has fetched.
+    Fetch(u64),
+    DropPrefetched,
+}
+
 impl Neighbourhoods {
-    /// Returns the neighbours to leave out, if the others should be fetched now. The caller must
-    /// then say which it has fetched.
-    pub fn note_miss(&mut self, dataset: DatasetId, file: ObjectId, has_room: bool) -> Option<u64> {
-        if self.all.len() >= MAX_NEIGHBOURHOODS {
-            self.all.clear();
+    /// A file was found prefetched.
+    pub fn note_hit(&self) {
+        if !self.has_hit.load(Relaxed) {
+            self.has_hit.store(true, Relaxed);
         }
-        let near = self.all.entry((dataset, file.0 / NEIGHBOURS)).or_default();
+    }
+
+    pub fn note_miss(&self, dataset: DatasetId, file: ObjectId, has_room: bool) -> Advice {
+        let (state, has_hit) = (&mut *self.state.lock(), self.has_hit.swap(false, Relaxed));
+        state.hits = state.hits << 1 | u32::from(has_hit);
+        state.idle_misses = if has_hit { 0 } else { state.idle_misses + 1 };
+        if state.all.len() >= MAX_NEIGHBOURHOODS {
+            state.all.clear();
+        }
+        let near = state.all.entry((dataset, file.0 / NEIGHBOURS)).or_default();
         let bit = 1 << (file.0 % NEIGHBOURS);
         // A miss on a file that was delivered before means that a new pass has begun.
-        if (near.missed | near.fetched) & bit != 0 && !near.is_fetching {
-            *near = Neighbourhood::default();
+        if near.delivered & bit != 0 && !near.is_fetching {
+            near.delivered = 0;
         }
-        let delivered = near.missed | near.fetched;
-        near.missed |= bit;
-        let is_due = has_room && delivered != 0 && !near.is_fetching;
-        near.is_fetching |= is_due;
-        is_due.then_some(delivered)
+        let earlier = near.delivered;
+        near.delivered |= bit;
+        let is_likely = earlier != 0 || state.hits.count_ones() >= TRUSTED_HITS;
+        if has_room && is_likely && !near.is_fetching {
+            (near.is_fetching, state.idle_misses) = (true, 0);
+            Advice::Fetch(!earlier)
+        } else if state.idle_misses == PATIENCE_MISSES {
+            Advice::DropPrefetched
+        } else {
+            Advice::Wait
+        }
     }
 
-    pub fn note_fetched(&mut self, dataset: DatasetId, near: ObjectId, files: u64) {
-        let near = self.all.entry((dataset, near.0 / NEIGHBOURS)).or_default();
-        (near.fetched, near.is_fetching) = (near.fetched | files, false);
-    }
-
-    pub fn has_given_up(&mut self, waiting_bytes: u64) -> bool {
-        let is_idle = std::mem::replace(&mut self.waiting_bytes, waiting_bytes) == waiting_bytes;
-        self.idle_misses = if is_idle { self.idle_misses + 1 } else { 0 };
-        waiting_bytes > 0 && self.idle_misses == PATIENCE_MISSES
+    pub fn note_fetched(&self, dataset: DatasetId, near: ObjectId, files: u64) {
+        let mut state = self.state.lock();
+        let near = state.all.entry((dataset, near.0 / NEIGHBOURS)).or_default();
+        (near.delivered, near.is_fetching) = (near.delivered | files, false);
     }
 }

@@ -54,7 +54,7 @@ pub struct Shared {
     pub datasets: Mutex<BTreeMap<DatasetId, Arc<Dataset>>>,
     /// Datasets whose users wait for the next log entry.
     pub log_waiting: Mutex<BTreeMap<DatasetId, Weak<Dataset>>>,
-    pub neighbourhoods: Mutex<Neighbourhoods>,
+    pub neighbourhoods: Neighbourhoods,
 }
 
 fn with_token(dataset: &Arc<Dataset>) -> (Arc<Dataset>, Arc<()>) {
@@ -76,7 +76,7 @@ impl Shared {
             catalogue: RwLock::new(catalogue),
             datasets: Mutex::default(),
             log_waiting: Mutex::default(),
-            neighbourhoods: Mutex::default(),
+            neighbourhoods: Neighbourhoods::default(),
             pool,
             env,
         }

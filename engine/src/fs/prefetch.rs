@@ -1,5 +1,5 @@
-//! Neighbour prefetch: when a reader misses twice among the same few small files, read the rest
-//! of them at once. They were written together, so that is one large read instead of many small.
+//! Neighbour prefetch: when a reader misses among a few small files, read the rest of them at
+//! once. They were written together, so that is one large read instead of many small.
 //!
 //! Prefetched files leave the cache when they are served, since the kernel then holds them. While
 //! too many wait unread, no more are fetched.
@@ -13,7 +13,7 @@ use super::Filesystem;
 use super::small::is_whole_file;
 use crate::dataset::FileRecord;
 use crate::error::Result;
-use crate::neighbourhoods::NEIGHBOURS;
+use crate::neighbourhoods::{Advice, NEIGHBOURS};
 use crate::types::{Attributes, ObjectId};
 
 impl Filesystem {
@@ -21,10 +21,18 @@ impl Filesystem {
         Label { set: self.dataset.opening, number: id.0 }
     }
 
+    fn hit(&self, id: ObjectId, proof: Proof<'_>, bytes: &Range<u64>) -> Option<Arc<Pages>> {
+        let content = self.shared.pool.cache().prefetched(self.label(id), proof, bytes.end)?;
+        // A file that is read in parts hits or misses once.
+        if bytes.start == 0 {
+            self.shared.neighbourhoods.note_hit();
+        }
+        Some(content)
+    }
+
     /// The whole of a small file, if it was prefetched and the dataset has not changed since.
-    pub(super) fn still_prefetched(&self, id: ObjectId, read_end: u64) -> Option<Arc<Pages>> {
-        let proof = Proof::Version(self.operations());
-        self.shared.pool.cache().prefetched(self.label(id), proof, read_end)
+    pub(super) fn still_prefetched(&self, id: ObjectId, bytes: Range<u64>) -> Option<Arc<Pages>> {
+        self.hit(id, Proof::Version(self.operations()), &bytes)
     }
 
     /// The whole of a small file, if it was read with its neighbours or is now.
@@ -39,33 +47,30 @@ impl Filesystem {
         if !is_whole_file(file, pointer.plain_bytes) || cache.holds(pointer) {
             return None;
         }
-        let find = || cache.prefetched(self.label(file.id), Proof::Pointer(pointer), bytes.end);
-        find().or_else(|| {
-            // A file that is read in parts misses once.
-            (bytes.start == 0)
-                .then(|| self.prefetch_around(file, before_prefetch))
-                .and_then(|()| find())
-        })
+        let proof = Proof::Pointer(pointer);
+        let content = self.hit(file.id, proof, &bytes);
+        if content.is_some() || bytes.start > 0 {
+            return content;
+        }
+        self.prefetch_around(file, before_prefetch);
+        cache.prefetched(self.label(file.id), proof, bytes.end)
     }
 
     /// Notes that a small file was not in the cache, and perhaps puts it there with its neighbours.
     fn prefetch_around(&self, file: &Attributes, before: &dyn Fn()) {
-        let (shared, cache) = (&self.shared, self.shared.pool.cache());
-        let (waiting_bytes, room) = (cache.prefetched_bytes(), cache.prefetch_room());
+        let (neighbourhoods, cache) = (&self.shared.neighbourhoods, self.shared.pool.cache());
         let wanted_bytes = NEIGHBOURS * file.size.next_multiple_of(SECTOR_BYTES as u64);
-        let mut neighbourhoods = shared.neighbourhoods.lock();
         // Room comes free a file at a time, and a read of a few files would gain nothing.
-        let has_room = room > wanted_bytes.min(waiting_bytes);
-        let has_given_up = neighbourhoods.has_given_up(waiting_bytes);
-        let skipped = neighbourhoods.note_miss(self.dataset.id, file.id, has_room);
-        drop(neighbourhoods);
-        if has_given_up {
-            cache.drop_prefetched();
+        let has_room = cache.prefetch_room() > wanted_bytes.min(cache.prefetched_bytes());
+        match neighbourhoods.note_miss(self.dataset.id, file.id, has_room) {
+            Advice::Wait => {}
+            Advice::DropPrefetched => cache.drop_prefetched(),
+            Advice::Fetch(wanted) => {
+                before();
+                let fetched = self.prefetch(file.id.0 / NEIGHBOURS * NEIGHBOURS, wanted);
+                neighbourhoods.note_fetched(self.dataset.id, file.id, fetched.unwrap_or(0));
+            }
         }
-        let Some(skipped) = skipped else { return };
-        before();
-        let fetched = self.prefetch(file.id.0 / NEIGHBOURS * NEIGHBOURS, !skipped);
-        shared.neighbourhoods.lock().note_fetched(self.dataset.id, file.id, fetched.unwrap_or(0));
     }
 
     /// Takes and returns one bit for each of the neighbours from `first` on.

@@ -74,7 +74,7 @@ impl Filesystem {
     ) -> Result<FileData> {
         let end = offset.saturating_add(len as u64);
         if offset < MAX_FILE_BYTES
-            && let Some(content) = self.still_prefetched(id, end)
+            && let Some(content) = self.still_prefetched(id, offset..end)
         {
             return Ok(FileData::within(content, offset..end));
         }

@@ -51,11 +51,23 @@ fn racing_reads_of_any_range_get_the_right_bytes_within_the_budget() {
             let first = random.usize(..sectors) * random.usize(..2);
             let count = random.usize(1..=(sectors - first).min(40));
             read(&cache, record, first * SECTOR_BYTES, count * SECTOR_BYTES);
-            let class = [Class::Node, Class::Prefetched][round % 2];
+            let class = [Class::Node, Class::Decoded][round % 2];
+            let label = Label { set: 0, number: random.u64(..4) * 40 };
             match round % 50 {
                 0..4 => cache.insert(class, &record.0, record.1[..].into()),
                 4..8 => assert!(cache.take(class, &record.0).is_none_or(|at| *at == *record.1)),
                 8 => cache.set_budget(random.u64(MIB..2 * MIB)),
+                9..12 => {
+                    let mut content = Pages::new(record.1.len()).unwrap();
+                    content.copy_from_slice(&record.1);
+                    content.truncate(record.0.plain_bytes as usize);
+                    let item = Item { version: 0, hash: record.0.hash, content: content.into() };
+                    cache.shelve(label, [(label, item)].into_iter());
+                }
+                12..20 => {
+                    let found = cache.prefetched(label, Proof::Pointer(&record.0), 9001);
+                    assert!(found.is_none_or(|found| record.1.starts_with(&found)));
+                }
                 _ => {}
             }
             assert!(cache.stats().data_bytes <= 2 * MIB);

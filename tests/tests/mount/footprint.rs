@@ -109,6 +109,27 @@ fn five_hundred_open_shards_stay_within_the_budget() {
 }
 
 #[test]
+fn a_prefetched_file_leaves_the_daemon_when_the_kernel_has_it() {
+    const FILES: u64 = 4000;
+    const FILE_KIB: u64 = 32;
+    let rig = Rig::with_pool(Shape::MIRROR, "1G");
+    let (path, content) =
+        (|file| rig.path(format!("tank/{file}")), |file| noise(file, FILE_KIB as usize * 1024));
+    (0..FILES).for_each(|file| fs::write(path(file), content(file)).unwrap());
+    rig.reimport();
+    let status = format!("/proc/{}/status", rig.pool_number("pid"));
+    let resident_after = |chosen: fn(&u64) -> bool| {
+        let mut files = (0..FILES).filter(chosen);
+        assert!(files.all(|file| fs::read(path(file)).unwrap() == content(file)));
+        status_numbers(&status, "RssAnon:")
+    };
+    let (full_kib, later_kib) =
+        (resident_after(|file| file % 16 == 0), resident_after(|file| file % 2 == 1));
+    assert!(later_kib + FILES * FILE_KIB * 4 / 10 <= full_kib, "{full_kib}, then {later_kib}");
+    rig.finish();
+}
+
+#[test]
 fn an_idle_daemon_uses_no_measurable_cpu() {
     let rig = Rig::with_pool(Shape::MIRROR, "256M");
     rig.run("pool add -s 64M tank cache devices/fast.img log devices/log.img");

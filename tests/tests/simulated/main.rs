@@ -14,6 +14,7 @@ mod history;
 mod log_devices;
 mod mounted;
 mod nbd;
+mod prefetch;
 mod races;
 mod roots;
 mod seeded;
