@@ -151,20 +151,30 @@ fn a_loop_in_one_order_hits_as_well() {
 
 #[test]
 fn skewed_reads_hit_no_less_than_with_lru() {
-    const COUNT: usize = 1000;
+    compare_with_lru(1000, 68 * KIB, 0.0);
+}
+
+/// Here metadata is 2% of the dataset, and LRU is spared it.
+#[test]
+fn prefetch_costs_skewed_reads_little() {
+    compare_with_lru(6000, 16 * KIB, 0.01);
+}
+
+fn compare_with_lru(count: usize, file_bytes: usize, margin: f64) {
     let mut bench = pool(MIB);
-    let samples = Samples::new(&bench, 0, COUNT, 68 * KIB);
+    let mut samples = Samples::new(&bench, 0, count, file_bytes);
+    fastrand::Rng::with_seed(2).shuffle(&mut samples.files);
     for (exponent, share) in [(0.7, 0.1), (0.7, 0.5), (1.0, 0.05), (1.0, 0.35), (1.2, 0.2)] {
-        let weights = (1..=COUNT).scan(0.0, |sum, rank| {
+        let weights = (1..=count).scan(0.0, |sum, rank| {
             *sum += (rank as f64).powf(-exponent);
             Some(*sum)
         });
         let (sums, mut random) = (Vec::from_iter(weights), fastrand::Rng::with_seed(1));
         let mut draw = |_| {
-            let point = random.f64() * sums[COUNT - 1];
+            let point = random.f64() * sums[count - 1];
             sums.partition_point(|&sum| sum < point)
         };
-        let [warming, counted] = [(); 2].map(|()| Vec::from_iter((0..4000).map(&mut draw)));
+        let [warming, counted] = [(); 2].map(|()| Vec::from_iter((0..4 * count).map(&mut draw)));
 
         // This one spends nothing on metadata or on its own bookkeeping.
         let mut recent = VecDeque::new();
@@ -172,7 +182,7 @@ fn skewed_reads_hit_no_less_than_with_lru() {
             let found =
                 recent.iter().position(|&held| held == file).and_then(|at| recent.remove(at));
             recent.push_front(file);
-            recent.truncate((share * COUNT as f64) as usize);
+            recent.truncate((share * count as f64) as usize);
             found.is_some()
         };
         let [_, lru_hits] = [&warming, &counted].map(|reads| reads.iter().filter(&mut lru).count());
@@ -181,8 +191,10 @@ fn skewed_reads_hit_no_less_than_with_lru() {
         bench = bench.import(bench.disks.fork()).unwrap();
         samples.give_cache(&bench, share);
         let [_, hits] = [warming, counted].map(|reads| samples.hits(&bench, &reads));
-        println!("exponent {exponent}, a cache of {share}: {hits:.3}, LRU {lru_hits:.3}");
-        assert!(hits >= lru_hits, "{hits} against {lru_hits} at {exponent} and {share}");
+        println!(
+            "{file_bytes} bytes a file, exponent {exponent}, a cache of {share}: {hits:.3}, LRU {lru_hits:.3}"
+        );
+        assert!(hits + margin >= lru_hits, "{hits} against {lru_hits} at {exponent} and {share}");
     }
 }
 
