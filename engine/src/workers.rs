@@ -53,7 +53,10 @@ impl Shared {
                     break;
                 }
             }
-            self.commit_through(txg)?;
+            let has_changes = signals.changes() > 0 || signals.is_commit_wanted();
+            if has_changes || !self.pool.waits_only_for_readers() {
+                self.commit_through(txg)?;
+            }
             if self.wants_job_step() || self.wants_discards() {
                 signals.want_maintenance();
             }

@@ -196,6 +196,11 @@ impl Pool {
         !self.store.retired.is_empty()
     }
 
+    /// Whether readers hold back all of that.
+    pub fn waits_only_for_readers(&self) -> bool {
+        self.store.retired.waits_only_for_readers()
+    }
+
     /// Frees what nothing can reach any more, and says whether readers hold back more.
     pub(crate) fn release_retired(&self) -> bool {
         self.store.retired.release(self.durable_txg(), |dead| {

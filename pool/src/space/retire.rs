@@ -39,6 +39,12 @@ struct Closed {
     needs: Txg,
 }
 
+impl Closed {
+    fn has_readers(&self) -> bool {
+        Arc::strong_count(&self.epoch) > 1
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     /// Freed by the latest commit.
@@ -72,11 +78,19 @@ impl Retired {
     /// Passes on the runs that may now be reused, and says whether readers hold back others.
     pub fn release(&self, durable: Txg, mut free: impl FnMut(Dead)) -> bool {
         let mut queue = self.queue.lock();
-        let is_ready =
-            |closed: &Closed| closed.needs <= durable && Arc::strong_count(&closed.epoch) == 1;
+        let is_ready = |closed: &Closed| closed.needs <= durable && !closed.has_readers();
         let ready = queue.closed.iter().take_while(|closed| is_ready(closed)).count();
         queue.closed.drain(..ready).for_each(|closed| free(closed.dead));
         queue.closed.iter().any(|closed| closed.needs <= durable && !closed.dead.is_empty())
+    }
+
+    /// Whether another commit would release nothing, nor bring that any nearer.
+    pub fn waits_only_for_readers(&self) -> bool {
+        let queue = self.queue.lock();
+        let mut unread = queue.closed.iter().take_while(|closed| !closed.has_readers());
+        queue.newest.is_empty()
+            && queue.closed.iter().any(Closed::has_readers)
+            && unread.all(|closed| closed.dead.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
-use cenote_engine::Owner;
+use cenote_engine::{Owner, Worker};
 use cenote_pool::SECTOR_BYTES;
 use cenote_tests::sim::{Access, Count, Io, Verdict};
 use parking_lot::Mutex;
@@ -139,6 +139,33 @@ fn space_is_not_reused_under_a_stalled_reader() {
         assert!(reader.join().unwrap() == Ok(noise(0, 64 * KIB)));
     });
     assert!(bench.members().iter().all(|member| member.checksum_errors == 0));
+}
+
+#[test]
+fn space_that_waits_for_a_reader_causes_no_more_commits_and_is_freed_afterwards() {
+    let bench = Bench::with(0, MIRROR, 4 * MIB, small_limits());
+    bench.files.put("file", &noise(0, 512 * KIB)).unwrap();
+    bench.engine.sync().unwrap();
+    let flushes = || bench.disks.counters()[Count::Flushes];
+    let (has_stalled, resume) = stall(&bench, |io| io.access == Access::Read);
+    thread::scope(|scope| {
+        scope.spawn(|| bench.files.get("file"));
+        has_stalled.recv_timeout(HANG).unwrap();
+        bench.files.delete("file").unwrap();
+        bench.engine.commit().unwrap();
+        let (before, held_bytes) = (flushes(), bench.files.usage().available_bytes);
+        scope.spawn(|| bench.engine.work(Worker::Commit));
+        thread::sleep(Duration::from_millis(300));
+        let waiting = flushes() - before;
+        drop(resume);
+        let is_freed = (0..HANG.as_millis() / 10).any(|_| {
+            thread::sleep(Duration::from_millis(10));
+            bench.files.usage().available_bytes > held_bytes + 400 * KIB as u64
+        });
+        bench.engine.stop_workers();
+        // The commit that follows the deletion's takes two flushes of each disk.
+        assert!(waiting <= 4 && is_freed, "{waiting} flushes");
+    });
 }
 
 #[test]
