@@ -48,8 +48,7 @@ impl Loaded {
     pub fn load_leaves(&mut self, pool: &Pool, leaves: &[Pointer]) {
         pool.note_request();
         let pointers: Vec<_> = leaves.iter().collect();
-        for (pointer, content) in leaves.iter().zip(pool.read_each(&pointers)) {
-            let node = content.and_then(|content| Node::decode(&content));
+        for (pointer, node) in leaves.iter().zip(tree::read_nodes(pool, &pointers)) {
             if let Ok(node) = &node {
                 pool.cache().insert(Class::Node, pointer, node.bytes().clone());
             }

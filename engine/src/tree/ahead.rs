@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use cenote_pool::{Class, Error, Pointer, Pool, Result, Txg};
 
-use super::source::{NodeSource, Uncached};
+use super::source::{NodeSource, Uncached, read_nodes};
 use crate::format::node::Node;
 
 pub struct ReadAhead<'a> {
@@ -28,8 +28,8 @@ impl<'a> ReadAhead<'a> {
         coming.drain(..passed);
         if coming[0].1.is_none() {
             let batch: Vec<_> = coming.iter().take(self.most_leaves).map(|leaf| &leaf.0).collect();
-            for (leaf, content) in self.pool.read_each(&batch).into_iter().enumerate() {
-                coming[leaf].1 = Some(content.and_then(|content| Node::decode(&content)));
+            for (leaf, node) in read_nodes(self.pool, &batch).enumerate() {
+                coming[leaf].1 = Some(node);
             }
         }
         coming.pop_front()?.1

@@ -18,5 +18,5 @@ pub use build::{Edit, NodeSink};
 pub use compare::{Comparison, Item, Step};
 pub use merge::{Dropped, Edits, merge};
 pub use search::{first_in, leaf_for, scan, siblings};
-pub use source::{Cached, NodeSource, Place, Uncached};
+pub use source::{Cached, NodeSource, Place, Uncached, read_nodes};
 pub use walk::{Visit, Walk};

@@ -39,6 +39,14 @@ impl NodeSource for Uncached<'_> {
     }
 }
 
+/// Reads nodes in one batch, past the cache.
+pub fn read_nodes(
+    pool: &Pool,
+    pointers: &[&Pointer],
+) -> impl Iterator<Item = Result<Node>> + use<> {
+    pool.read_each(pointers).into_iter().map(|content| Node::decode(&content?))
+}
+
 /// A subtree as its parent describes it.
 pub struct Place {
     pub pointer: Pointer,

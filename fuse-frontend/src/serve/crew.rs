@@ -50,6 +50,7 @@ const COURTESY: Duration = Duration::from_micros(40);
 const MAX_SHARING: u32 = 8;
 
 pub struct Crew {
+    /// Only ever polled.
     connection: OwnedFd,
     cores: usize,
     state: Mutex<State>,
@@ -117,6 +118,12 @@ impl Crew {
     /// Keeps this thread's core at work while it waits.
     pub fn call_relief(&self) {
         self.recall(&mut self.state.lock(), 1);
+    }
+
+    pub fn is_connected(&self) -> bool {
+        let mut polled = [PollFd::new(&self.connection, PollFlags::empty())];
+        let answered = poll(&mut polled, Some(&Timespec::default())).is_ok();
+        !(answered && polled[0].revents().contains(PollFlags::ERR))
     }
 
     fn has_request(&self) -> bool {

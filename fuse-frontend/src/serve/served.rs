@@ -1,6 +1,6 @@
 //! The dataset behind a mount, shared by the serving threads and the mount's owner.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -9,7 +9,6 @@ use std::{io, process, thread};
 use cenote_engine::{Error, Filesystem, ObjectId, PoolError};
 use fuser::{Errno, INodeNo, Notifier, Session};
 use parking_lot::RwLock;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::convert::errno;
 use super::crew::{Crew, QUICK, Shift};
@@ -28,8 +27,6 @@ pub struct Served {
     pub(super) fenced: Fenced,
     /// Major and minor, as in the mount table.
     pub device: OnceLock<(u32, u32)>,
-    /// Only ever polled.
-    connection: OnceLock<OwnedFd>,
     notifier: OnceLock<Notifier>,
     deadman: OnceLock<Option<Deadman>>,
     crew: OnceLock<Crew>,
@@ -45,7 +42,6 @@ impl Served {
             signposts: Signposts::default(),
             fenced,
             device: OnceLock::new(),
-            connection: OnceLock::new(),
             notifier: OnceLock::new(),
             deadman: OnceLock::new(),
             crew: OnceLock::new(),
@@ -56,9 +52,7 @@ impl Served {
     /// Serves `session` on threads that end with its connection.
     pub fn start(&self, session: Session<impl fuser::Filesystem>) -> io::Result<()> {
         let connection = session.as_fd().try_clone_to_owned()?;
-        let polled = connection.try_clone()?;
-        self.crew.get_or_init(|| Crew::new(polled, thread_count(), core_count()));
-        self.connection.get_or_init(|| connection);
+        self.crew.get_or_init(|| Crew::new(connection, thread_count(), core_count()));
         self.notifier.get_or_init(|| session.notifier());
         thread::Builder::new().name("mount".to_owned()).spawn(|| {
             // With the connection open and nobody reading it, every caller would hang.
@@ -71,11 +65,7 @@ impl Served {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.connection.get().is_some_and(|connection| {
-            let mut polled = [PollFd::new(connection, PollFlags::empty())];
-            let answered = poll(&mut polled, Some(&Timespec::default())).is_ok();
-            !(answered && polled[0].revents().contains(PollFlags::ERR))
-        })
+        self.crew.get().is_some_and(Crew::is_connected)
     }
 
     /// For notifications that may wait for a request.
