@@ -16,7 +16,6 @@ use crate::run::{seconds, stored_bytes, tree};
 use crate::scratch::Scratch;
 use crate::side::{Cenote, Side};
 
-const CACHE: &str = "cachesize=256M";
 const AGED_SHARE: f64 = 0.8;
 /// The sizes of the files that age the pool are spread evenly over the powers of two up to this.
 const MAX_AGEING_FILE_BYTES: usize = 4 << 20;
@@ -27,15 +26,16 @@ type Costs = [f64; 5];
 /// Returns a Markdown table. No cgroup is used: it would cap the memory being measured.
 pub fn measure(options: &Options, content: &Content) -> Result<String> {
     let files = options.few_files;
+    let properties: String = options.pool_property.iter().map(|it| format!(", {it}")).collect();
     let mut table = format!(
-        "| {}, {CACHE} (µs a file) | Create | List and stat | First epoch | Delete | \
+        "| {}{properties} (µs a file) | Create | List and stat | First epoch | Delete | \
          Daemon's peak memory (MiB) |\n|---|--:|--:|--:|--:|--:|\n",
         label(Workload::Growth, options)
     );
     let (few, many) = {
         let data_bytes = stored_bytes(10 * files, options.file_kib);
         let scratch = Scratch::new(&options.dir, data_bytes, content)?;
-        let mut pool = Cenote::create(&scratch, options, &[CACHE])?;
+        let mut pool = Cenote::create(&scratch, options, &[])?;
         (
             costs(&mut pool, options, content, files)?,
             costs(&mut pool, options, content, 10 * files)?,
@@ -45,7 +45,7 @@ pub fn measure(options: &Options, content: &Content) -> Result<String> {
     table += &row("Ten times the files", many, Some(few));
 
     let scratch = Scratch::with_images_of(&options.dir, 2, options.aged_mib * MIB, content)?;
-    let mut pool = Cenote::create(&scratch, options, &[CACHE])?;
+    let mut pool = Cenote::create(&scratch, options, &[])?;
     let percent = 100.0 * age(&pool, content)?;
     let aged = costs(&mut pool, options, content, files)
         .context("in the aged pool; if it is full, give a larger --aged-mib")?;
