@@ -20,7 +20,7 @@ pub use deadman::{Deadman, abort_switch};
 pub use isolated::{close_isolated, isolated};
 pub use table::{Entry, covered_paths};
 
-const MIN_THREADS: usize = 16;
+const MIN_THREADS: usize = 12;
 const MAX_THREADS: usize = 32;
 
 /// Whether this process could mount, so that a command can refuse before it changes anything.

@@ -73,7 +73,7 @@ struct State {
     begun: u64,
     slowness: u32,
     /// Rises when a caller runs on a thread's core, and falls when nobody takes a request that was
-    /// left for another. With cores to spare it stays at zero.
+    /// left for another. With cores to spare it is mostly zero.
     sharing: u32,
     vain_looks: u32,
     paused_until: Option<Instant>,

@@ -1,8 +1,10 @@
 //! The dataset behind a mount, shared by the serving threads and the mount's owner.
 
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 use std::{io, process, thread};
 
@@ -50,18 +52,30 @@ impl Served {
     }
 
     /// Serves `session` on threads that end with its connection.
-    pub fn start(&self, session: Session<impl fuser::Filesystem>) -> io::Result<()> {
+    pub fn start(self: &Arc<Self>, session: Session<impl fuser::Filesystem>) -> io::Result<()> {
         let connection = session.as_fd().try_clone_to_owned()?;
         self.crew.get_or_init(|| Crew::new(connection, thread_count(), core_count()));
         self.notifier.get_or_init(|| session.notifier());
-        thread::Builder::new().name("mount".to_owned()).spawn(|| {
+        let served = self.clone();
+        thread::Builder::new().name("mount".to_owned()).spawn(move || {
             // With the connection open and nobody reading it, every caller would hang.
             if let Err(error) = session.run() {
                 tracing::error!(%error, "cannot serve a mount");
-                process::abort();
+                served.disconnect().unwrap_or_else(|_| process::abort());
             }
         })?;
         Ok(())
+    }
+
+    /// `None` if the connection has ended, since its number may then be another's.
+    fn abort_switch(&self) -> io::Result<Option<OwnedFd>> {
+        let Some(&device) = self.device.get() else { return Ok(None) };
+        let switch = abort_switch(device);
+        self.is_connected().then_some(switch).transpose()
+    }
+
+    fn disconnect(&self) -> io::Result<()> {
+        self.abort_switch()?.map_or(Ok(()), |switch| File::from(switch).write_all(b"1"))
     }
 
     pub fn is_connected(&self) -> bool {
@@ -70,12 +84,7 @@ impl Served {
 
     /// For notifications that may wait for a request.
     pub(super) fn patient_notifier(&self) -> Option<&Notifier> {
-        let &device = self.device.get()?;
-        let watch = || {
-            let switch = abort_switch(device)?;
-            // Once a connection has ended, its number may be another's.
-            self.is_connected().then(|| Deadman::watch(switch)).transpose()
-        };
+        let watch = || self.abort_switch()?.map(Deadman::watch).transpose();
         let notifier = self.notifier.get()?;
         self.deadman.get_or_init(|| {
             watch().unwrap_or_else(|error| {

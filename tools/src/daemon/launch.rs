@@ -18,9 +18,14 @@ use crate::control::protocol::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply};
 use crate::text;
 
 /// Units stop in the reverse of this order: ordinary services, the unit that exports, the daemon
-/// if that has left it running, and then the filesystems that hold image files.
-const SCOPE_PROPERTIES: [&str; 3] =
-    ["Before=basic.target cenote-export.service", "After=local-fs.target", "TimeoutStopSec=10min"];
+/// if that has left it running, and then the filesystems that hold image files. Each mount has
+/// threads of its own.
+const SCOPE_PROPERTIES: [&str; 4] = [
+    "Before=basic.target cenote-export.service",
+    "After=local-fs.target",
+    "TimeoutStopSec=10min",
+    "TasksMax=infinity",
+];
 
 /// Returns a message for each failed mount. In the foreground, it returns only to fail.
 pub fn start(orders: Orders, run_dir: &RunDir, foreground: bool) -> Result<Vec<String>> {
