@@ -38,7 +38,7 @@ mod units;
 mod walking;
 
 pub use buffer::Buffer;
-pub use cache::{Cache, CacheStats, Class, Label, Pages, Proof, SHELF_RECORDS};
+pub use cache::{Cache, CacheStats, Class, Label, Pages, Proof, SHELF_RECORDS, Version};
 pub use change::{Change, Departed, Margins, Measures, Order, Transition};
 pub use commit::Commit;
 pub use discard::Discarded;

@@ -196,7 +196,7 @@ impl Pool {
         !self.store.retired.is_empty()
     }
 
-    /// Whether readers hold back all of that.
+    /// Whether readers hold that space back, so that no commit could help.
     pub fn waits_only_for_readers(&self) -> bool {
         self.store.retired.waits_only_for_readers()
     }

@@ -1,15 +1,15 @@
 //! Reads records that nobody has asked for yet, straight into the memory that will hold them.
 
-use crate::cache::{Item, Label, Pages, Proof};
+use crate::cache::{Item, Label, Pages, Proof, Version};
 use crate::fetch::Fetch;
 use crate::format::pointer::Pointer;
 use crate::pool::Pool;
 
 impl Pool {
-    /// Shelves the records that the cache lacks and has room for, and leaves only those in the
-    /// list. They are of one shelf, and have these labels at this `version` of their set. Whoever
-    /// asks for a damaged one will hear of it then.
-    pub fn prefetch(&self, version: u64, records: &mut Vec<(Label, &Pointer)>) {
+    /// Reads the records that the cache lacks and has room for, and takes the others off the list.
+    /// They are of one shelf, and have these labels at this `version` of their set. Whoever asks
+    /// for a damaged one will hear of it then.
+    pub fn prefetch(&self, version: Version, records: &mut Vec<(Label, &Pointer)>) {
         let cache = self.cache();
         let (room, mut weight) = (cache.prefetch_room(), 0);
         records.retain(|&(label, pointer)| {

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use cenote_pool::{Label, Pages, Pointer, Proof, SECTOR_BYTES};
+use cenote_pool::{Label, Pages, Pointer, Proof, Version};
 
 use super::Filesystem;
 use super::small::is_whole_file;
@@ -18,7 +18,11 @@ use crate::types::{Attributes, ObjectId};
 
 impl Filesystem {
     fn label(&self, id: ObjectId) -> Label {
-        Label { set: self.dataset.opening, number: id.0 }
+        Label { set: self.dataset.id.0, number: id.0 }
+    }
+
+    fn version(&self) -> Version {
+        [self.dataset.opening, self.operations()]
     }
 
     fn hit(&self, id: ObjectId, proof: Proof<'_>, bytes: &Range<u64>) -> Option<Arc<Pages>> {
@@ -32,7 +36,7 @@ impl Filesystem {
 
     /// The whole of a small file, if it was prefetched and the dataset has not changed since.
     pub(super) fn still_prefetched(&self, id: ObjectId, bytes: Range<u64>) -> Option<Arc<Pages>> {
-        self.hit(id, Proof::Version(self.operations()), &bytes)
+        self.hit(id, Proof::Version(self.version()), &bytes)
     }
 
     /// The whole of a small file, if it was read with its neighbours or is now.
@@ -59,9 +63,7 @@ impl Filesystem {
     /// Notes that a small file was not in the cache, and perhaps puts it there with its neighbours.
     fn prefetch_around(&self, file: &Attributes, before: &dyn Fn()) {
         let (neighbourhoods, cache) = (&self.shared.neighbourhoods, self.shared.pool.cache());
-        let wanted_bytes = NEIGHBOURS * file.size.next_multiple_of(SECTOR_BYTES as u64);
-        // Room comes free a file at a time, and a read of a few files would gain nothing.
-        let has_room = cache.prefetch_room() > wanted_bytes.min(cache.prefetched_bytes());
+        let has_room = cache.has_room_for_shelf(file.size as u32);
         match neighbourhoods.note_miss(self.dataset.id, file.id, has_room) {
             Advice::Wait => {}
             Advice::DropPrefetched => cache.drop_prefetched(),
@@ -78,7 +80,7 @@ impl Filesystem {
         let bits = (0..NEIGHBOURS).filter(|bit| wanted >> bit & 1 == 1);
         let ids: Vec<_> = bits.map(|bit| ObjectId(first + bit)).collect();
         // Taken first, so that a change meanwhile can only make the files look out of date.
-        let version = self.operations();
+        let version = self.version();
         let (records, _pin) = self.small_records(&ids)?;
         let stored = records.iter().filter_map(|(id, record)| match record {
             FileRecord::OnDevices(pointer, _) => Some((self.label(*id), pointer)),

@@ -26,9 +26,9 @@ use serde::{Deserialize, Serialize};
 use self::entries::{Content, Entries, Key};
 pub(crate) use self::misses::{Misses, Sightings};
 pub use self::pages::Pages;
-use self::policy::{Arrival, Policy};
+use self::policy::{Arrival, Policy, Removed};
 pub(crate) use self::shelf::Item;
-pub use self::shelf::{Label, Proof, SHELF_RECORDS};
+pub use self::shelf::{Label, Proof, SHELF_RECORDS, Version};
 use crate::error::Result;
 use crate::format::pointer::Pointer;
 use crate::meter::Meter;
@@ -144,7 +144,7 @@ impl Cache {
     /// Lets go of all file data if none has been read a second time since the last call. The age
     /// of an entry alone says nothing, since one epoch may take hours.
     pub fn release_idle(&self) {
-        self.policy.lock().release_idle(self);
+        self.evict(|policy| policy.release_idle(self));
     }
 
     pub fn budget_bytes(&self) -> u64 {
@@ -156,12 +156,18 @@ impl Cache {
     }
 
     pub fn set_budget(&self, bytes: u64) {
-        self.policy.lock().set_budget(self, bytes);
+        self.evict(|policy| policy.set_budget(self, bytes));
     }
 
     /// Makes way for bookkeeping that has grown.
     pub(crate) fn trim(&self) {
-        self.policy.lock().trim(self);
+        self.evict(|policy| policy.trim(self));
+    }
+
+    /// Freeing gigabytes takes seconds, so it happens outside the lock.
+    fn evict(&self, remove: impl FnOnce(&mut Policy) -> Removed) {
+        let removed = remove(&mut self.policy.lock());
+        drop(removed);
     }
 
     /// What is used that no entry holds.

@@ -26,6 +26,8 @@ const PATIENCE_MISSES: u64 = 4096;
 /// A decoded record that nobody has read in this many misses has lost its reader.
 const DECODED_PATIENCE_MISSES: u64 = 256;
 
+pub(super) type Removed = Vec<Entry>;
+
 #[derive(Clone, Copy)]
 pub(super) enum Arrival {
     /// Written or prefetched.
@@ -232,35 +234,39 @@ impl Policy {
         Some(entry)
     }
 
-    pub fn clear(&mut self, cache: &Cache, class: Class) {
-        while let Some(&(_, id)) = self.queues[class as usize].order.first() {
-            self.remove(cache, id);
-        }
+    pub fn clear(&mut self, cache: &Cache, class: Class) -> Removed {
+        let next = || self.remove(cache, self.queues[class as usize].order.first()?.1);
+        std::iter::from_fn(next).collect()
     }
 
-    pub fn release_idle(&mut self, cache: &Cache) {
+    pub fn release_idle(&mut self, cache: &Cache) -> Removed {
+        let mut removed = Vec::new();
         let mark = std::mem::replace(&mut self.idle_mark, cache.entries.tick());
         if cache.entries.last_reuse() < mark {
             for class in CLASSES.into_iter().filter(|&class| class != Class::Node) {
-                self.clear(cache, class);
+                removed.append(&mut self.clear(cache, class));
             }
             cache.entries.shrink();
         }
         self.queues.iter_mut().for_each(|queue| queue.peak_bytes = queue.bytes);
+        removed
     }
 
-    pub fn set_budget(&mut self, cache: &Cache, bytes: u64) {
+    pub fn set_budget(&mut self, cache: &Cache, bytes: u64) -> Removed {
         self.budget_bytes = bytes;
         cache.misses.set_budget(bytes / MISSES_SHARE);
-        self.trim(cache);
+        let removed = self.trim(cache);
         cache.entries.shrink();
+        removed
     }
 
-    pub fn trim(&mut self, cache: &Cache) {
+    pub fn trim(&mut self, cache: &Cache) -> Removed {
+        let mut removed = Vec::new();
         while self.used_bytes(cache) > self.budget_bytes
             && let Some(id) = self.victim(cache, Class::Node, Arrival::Read)
         {
-            self.remove(cache, id);
+            removed.extend(self.remove(cache, id));
         }
+        removed
     }
 }

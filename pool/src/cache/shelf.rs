@@ -34,16 +34,18 @@ impl Label {
     }
 }
 
+/// A state of a set. None of its numbers changes its meaning within one.
+pub type Version = [u64; 2];
+
 #[derive(Clone, Copy)]
 pub enum Proof<'a> {
-    /// The set is at this version, and none of its numbers changes its meaning within one.
-    Version(u64),
+    Version(Version),
     Pointer(&'a Pointer),
 }
 
 #[derive(Clone)]
 pub(crate) struct Item {
-    pub version: u64,
+    pub version: Version,
     pub hash: [u8; 32],
     pub content: Arc<Pages>,
 }
@@ -132,14 +134,17 @@ impl Cache {
         Some(content)
     }
 
-    /// The prefetched bytes that wait to be read.
-    pub fn prefetched_bytes(&self) -> u64 {
-        self.policy.lock().bytes(Class::Prefetched)
+    /// Whether a shelf of records of this size would fit, or half of all that may wait. Room comes
+    /// free a record at a time, and a read of a few would gain nothing.
+    pub fn has_room_for_shelf(&self, record_bytes: u32) -> bool {
+        let waiting_bytes = self.policy.lock().bytes(Class::Prefetched);
+        self.prefetch_room()
+            > waiting_bytes.min(SHELF_RECORDS * Item::weight_for(record_bytes as usize))
     }
 
     /// How much more may wait to be read without taking the place of anything in use. Some is left
     /// for what grows meanwhile, since an evicted shelf has been read in vain.
-    pub fn prefetch_room(&self) -> u64 {
+    pub(crate) fn prefetch_room(&self) -> u64 {
         let policy = self.policy.lock();
         let share = policy.share(self, Class::Prefetched) / 16 * 15;
         share.saturating_sub(policy.bytes(Class::Prefetched) + self.arriving.bytes())
@@ -151,6 +156,6 @@ impl Cache {
     }
 
     pub fn drop_prefetched(&self) {
-        self.policy.lock().clear(self, Class::Prefetched);
+        self.evict(|policy| policy.clear(self, Class::Prefetched));
     }
 }

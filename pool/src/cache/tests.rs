@@ -61,7 +61,8 @@ fn racing_reads_of_any_range_get_the_right_bytes_within_the_budget() {
                     let mut content = Pages::new(record.1.len()).unwrap();
                     content.copy_from_slice(&record.1);
                     content.truncate(record.0.plain_bytes as usize);
-                    let item = Item { version: 0, hash: record.0.hash, content: content.into() };
+                    let item =
+                        Item { version: [0; 2], hash: record.0.hash, content: content.into() };
                     cache.shelve(label, [(label, item)].into_iter());
                 }
                 12..20 => {

@@ -102,7 +102,10 @@ fn a_rollback_does_not_bring_back_what_was_prefetched_before_it() {
     (0..2).for_each(|file| drop(read(&files, ids[file])));
     assert_eq!(counts(&bench), [9, 1]);
     drop(files);
-    assert!(read(&roll_back_and_change(6), ids[5]) == content(5));
+    let files = roll_back_and_change(6);
+    assert!(read(&files, ids[9]) == content(9));
+    assert_eq!(counts(&bench), [9, 2], "the others are still of use");
+    assert!(read(&files, ids[5]) == content(5));
 }
 
 #[test]
