@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
@@ -126,6 +126,7 @@ fn kill_once(rig: &Rig, round: u64) {
     JOBS.iter().for_each(|job| fs::create_dir(dir(job)).unwrap());
     rig.run("pool sync tank");
     let done = JOBS.map(|_| AtomicU64::new(0));
+    let is_killing = &AtomicBool::new(false);
     let snapshot = format!("tank/data@{round}");
     let errors = thread::scope(|scope| {
         let workers = JOBS.iter().zip(&done).map(|(job, done)| {
@@ -133,7 +134,7 @@ fn kill_once(rig: &Rig, round: u64) {
                 let step = |_| {
                     (job.step)(&dir(job), done.load(SeqCst)).map(|()| done.fetch_add(1, SeqCst))
                 };
-                (0..).map(step).find_map(Result::err).unwrap()
+                ((0..).map(step).find_map(Result::err).unwrap(), is_killing.load(SeqCst))
             })
         });
         let workers: Vec<_> = workers.collect();
@@ -141,13 +142,16 @@ fn kill_once(rig: &Rig, round: u64) {
         wait_until("every job runs", || started() || workers.iter().any(|job| job.is_finished()));
         let taken = rig.output(&format!("snapshot {snapshot}"));
         thread::sleep(Duration::from_millis(random.u64(..700)));
+        is_killing.store(true, SeqCst);
         rig.kill_daemon();
         assert!(taken.status.success(), "{taken:?}");
         workers.into_iter().map(|worker| worker.join().unwrap()).collect::<Vec<_>>()
     });
-    for error in errors {
-        let killed = [ErrorKind::NotConnected, ErrorKind::ConnectionAborted];
-        assert!(killed.contains(&error.kind()), "round {round}: a job stopped early: {error}");
+    for (error, was_killing) in errors {
+        // The kernel fails a request with `EIO` if it was copying it to the daemon just then.
+        let killed = [libc::ENOTCONN, libc::ECONNABORTED, libc::EIO].map(Some);
+        let is_expected = was_killing && killed.contains(&error.raw_os_error());
+        assert!(is_expected, "round {round}: a job stopped early: {error}");
     }
 
     rig.check();
