@@ -13,6 +13,7 @@ mod misses;
 mod pages;
 mod piece;
 mod policy;
+mod regret;
 mod shelf;
 
 use std::sync::atomic::AtomicU64;

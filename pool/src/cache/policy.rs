@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::entries::{Content, Entry, Key, Uses};
+use super::regret::Regret;
 use super::shelf::{Item, Shelf};
 use super::{Cache, Class, Sightings};
 
@@ -53,6 +54,7 @@ pub(super) struct Policy {
     queues: [Queue; CLASSES.len()],
     /// When idleness was last looked for.
     idle_mark: u64,
+    pub regret: Regret,
 }
 
 fn is_data_in_use(cache: &Cache) -> bool {
@@ -166,7 +168,7 @@ impl Policy {
         while self.used_bytes(cache) + spared + weight > self.budget_bytes {
             let could_fit = weight + cache.bookkeeping_bytes() <= self.budget_bytes;
             match self.victim(cache, key.class, arrival).filter(|_| could_fit) {
-                Some(id) => drop(self.remove(cache, id)),
+                Some(id) => self.displace(cache, id),
                 None => {
                     self.note_refusal(cache, key, arrival);
                     return false;
@@ -174,6 +176,13 @@ impl Policy {
             }
         }
         true
+    }
+
+    fn displace(&mut self, cache: &Cache, id: u64) {
+        if let Some(shelf) = self.remove(cache, id).filter(|entry| entry.class == Class::Prefetched)
+        {
+            self.regret.note_wasted(shelf.content.weight(), cache.entries.now());
+        }
     }
 
     /// If even the coldest cached data has been used three times since the refused data last was,
@@ -214,7 +223,9 @@ impl Policy {
     ) -> Option<Item> {
         let (taken, is_empty) =
             cache.entries.change_shelf(key, |shelf| (take(shelf), shelf.is_empty()))?;
-        self.queues[Class::Prefetched as usize].bytes -= taken.as_ref()?.weight();
+        let weight = taken.as_ref()?.weight();
+        self.queues[Class::Prefetched as usize].bytes -= weight;
+        self.regret.note_used(weight);
         if is_empty {
             self.remove(cache, key.id());
         }
@@ -247,13 +258,14 @@ impl Policy {
                 removed.append(&mut self.clear(cache, class));
             }
             cache.entries.shrink();
+            self.regret = Regret::default();
         }
         self.queues.iter_mut().for_each(|queue| queue.peak_bytes = queue.bytes);
         removed
     }
 
     pub fn set_budget(&mut self, cache: &Cache, bytes: u64) -> Removed {
-        self.budget_bytes = bytes;
+        (self.budget_bytes, self.regret) = (bytes, Regret::default());
         cache.misses.set_budget(bytes / MISSES_SHARE);
         let removed = self.trim(cache);
         cache.entries.shrink();

@@ -147,7 +147,8 @@ impl Cache {
     pub(crate) fn prefetch_room(&self) -> u64 {
         let policy = self.policy.lock();
         let share = policy.share(self, Class::Prefetched) / 16 * 15;
-        share.saturating_sub(policy.bytes(Class::Prefetched) + self.arriving.bytes())
+        let taken = policy.bytes(Class::Prefetched) + self.arriving.bytes();
+        share.saturating_sub(taken + policy.regret.bytes(self.entries.now()))
     }
 
     /// Holds room for items that are being read.

@@ -151,16 +151,12 @@ fn a_loop_in_one_order_hits_as_well() {
 
 #[test]
 fn skewed_reads_hit_no_less_than_with_lru() {
-    compare_with_lru(1000, 68 * KIB, 0.0);
+    compare_with_lru(1000, 68 * KIB);
+    // These are prefetched, and what is read in vain counts against them.
+    compare_with_lru(6000, 16 * KIB);
 }
 
-/// Here metadata is 2% of the dataset, and LRU is spared it.
-#[test]
-fn prefetch_costs_skewed_reads_little() {
-    compare_with_lru(6000, 16 * KIB, 0.01);
-}
-
-fn compare_with_lru(count: usize, file_bytes: usize, margin: f64) {
+fn compare_with_lru(count: usize, file_bytes: usize) {
     let mut bench = pool(MIB);
     let mut samples = Samples::new(&bench, 0, count, file_bytes);
     fastrand::Rng::with_seed(2).shuffle(&mut samples.files);
@@ -194,7 +190,7 @@ fn compare_with_lru(count: usize, file_bytes: usize, margin: f64) {
         println!(
             "{file_bytes} bytes a file, exponent {exponent}, a cache of {share}: {hits:.3}, LRU {lru_hits:.3}"
         );
-        assert!(hits + margin >= lru_hits, "{hits} against {lru_hits} at {exponent} and {share}");
+        assert!(hits >= lru_hits, "{hits} against {lru_hits} at {exponent} and {share}");
     }
 }
 

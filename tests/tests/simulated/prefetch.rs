@@ -149,6 +149,20 @@ fn a_dataset_larger_than_the_cache_is_read_only_once_in_an_epoch() {
 }
 
 #[test]
+fn it_backs_off_when_metadata_keeps_taking_its_room() {
+    const COUNT: usize = 12_000;
+    let bench = pool();
+    let ids = fill(&bench.files, COUNT);
+    for budget_bytes in [2 << 20, 3 << 20, 4 << 20] {
+        let bench = bench.import(bench.disks.fork()).unwrap();
+        bench.engine.set_cache_budget(budget_bytes);
+        shuffled(COUNT).into_iter().for_each(|file| drop(read(&bench.files, ids[file])));
+        let [prefetched, used] = counts(&bench);
+        assert!(prefetched <= used + COUNT / 4, "{used} of {prefetched} with {budget_bytes}");
+    }
+}
+
+#[test]
 fn a_reader_who_skips_about_is_not_trusted_with_a_first_miss() {
     let bench = pool();
     let ids = fill(&bench.files, 6400);
