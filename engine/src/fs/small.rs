@@ -17,8 +17,8 @@ fn is_small(file: &Attributes) -> bool {
 }
 
 /// Whether a record of that size is all of a small regular file.
-pub fn is_whole_file(file: &Attributes, record_bytes: u32) -> bool {
-    is_small(file) && file.size == record_bytes.into()
+pub fn is_whole_file(file: &Attributes, plain_bytes: u32) -> bool {
+    is_small(file) && file.size == plain_bytes.into()
 }
 
 fn only_record(view: &View<'_>, id: ObjectId) -> Attempt<Option<FileRecord>> {
