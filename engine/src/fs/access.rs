@@ -88,7 +88,7 @@ impl Filesystem {
         shortcuts: &mut Shortcuts,
         path: &[u8],
     ) -> Attempt<Walk> {
-        let (operations, walks) = (view.state.backlog.sequence, &mut shortcuts.walks);
+        let (operations, walks) = (self.operations(), &mut shortcuts.walks);
         let has_changed = std::mem::replace(&mut shortcuts.operations, operations) != operations;
         if has_changed || walks.len() >= MAX_SHORTCUTS {
             walks.clear();

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::entries::{Content, Entry, Key, Uses};
 use super::regret::Regret;
-use super::shelf::{Item, Shelf};
+use super::shelf::Item;
 use super::{Cache, Class, Sightings};
 
 /// In the order in which file data would rather replace them.
@@ -215,14 +215,10 @@ impl Policy {
     }
 
     /// A shelf goes with its last item.
-    pub fn take_from_shelf(
-        &mut self,
-        cache: &Cache,
-        key: &Key,
-        take: impl FnOnce(&mut Shelf) -> Option<Item>,
-    ) -> Option<Item> {
-        let (taken, is_empty) =
-            cache.entries.change_shelf(key, |shelf| (take(shelf), shelf.is_empty()))?;
+    pub fn take_from_shelf(&mut self, cache: &Cache, key: &Key, slot: usize) -> Option<Item> {
+        let (taken, is_empty) = cache
+            .entries
+            .change_shelf(key, |shelf| (shelf.replace(slot, None), shelf.is_empty()))?;
         let weight = taken.as_ref()?.weight();
         self.queues[Class::Prefetched as usize].bytes -= weight;
         self.regret.note_used(weight);

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::entries::{Content, Key};
 use super::pages::Pages;
-use super::policy::Arrival;
+use super::policy::{Arrival, Policy};
 use super::{Cache, Class};
 use crate::format::pointer::Pointer;
 use crate::meter::Charge;
@@ -87,7 +87,7 @@ impl Shelf {
         self.item_bytes == 0
     }
 
-    fn replace(&mut self, slot: usize, item: Option<Item>) -> Option<Item> {
+    pub fn replace(&mut self, slot: usize, item: Option<Item>) -> Option<Item> {
         self.item_bytes += item.as_ref().map_or(0, Item::weight);
         let old = std::mem::replace(&mut self.slots[slot], item);
         self.item_bytes -= old.as_ref().map_or(0, Item::weight);
@@ -124,8 +124,7 @@ impl Cache {
     pub fn prefetched(&self, label: Label, proof: Proof<'_>, read_end: u64) -> Option<Arc<Pages>> {
         let Item { hash, content, .. } = self.shelved(label, proof)?;
         if read_end >= content.len() as u64 {
-            let take = |shelf: &mut Shelf| shelf.replace(label.slot(), None);
-            if self.policy.lock().take_from_shelf(self, &label.key(), take).is_some() {
+            if self.policy.lock().take_from_shelf(self, &label.key(), label.slot()).is_some() {
                 self.prefetch_used_bytes.fetch_add(content.len() as u64, Relaxed);
             }
             self.offer_plain(&hash, 0, &content);
@@ -137,15 +136,18 @@ impl Cache {
     /// Whether a shelf of records of this size would fit, or half of all that may wait. Room comes
     /// free a record at a time, and a read of a few would gain nothing.
     pub fn has_room_for_shelf(&self, record_bytes: u32) -> bool {
-        let waiting_bytes = self.policy.lock().bytes(Class::Prefetched);
-        self.prefetch_room()
-            > waiting_bytes.min(SHELF_RECORDS * Item::weight_for(record_bytes as usize))
+        let (policy, shelf_bytes) =
+            (self.policy.lock(), SHELF_RECORDS * Item::weight_for(record_bytes as usize));
+        self.room_under(&policy) > shelf_bytes.min(policy.bytes(Class::Prefetched))
+    }
+
+    pub(crate) fn prefetch_room(&self) -> u64 {
+        self.room_under(&self.policy.lock())
     }
 
     /// How much more may wait to be read without taking the place of anything in use. Some is left
     /// for what grows meanwhile, since an evicted shelf has been read in vain.
-    pub(crate) fn prefetch_room(&self) -> u64 {
-        let policy = self.policy.lock();
+    fn room_under(&self, policy: &Policy) -> u64 {
         let share = policy.share(self, Class::Prefetched) / 16 * 15;
         let taken = policy.bytes(Class::Prefetched) + self.arriving.bytes();
         share.saturating_sub(taken + policy.regret.bytes(self.entries.now()))
